@@ -12,7 +12,7 @@ use retcd_formats::{Revision, RowKey};
 use crate::{Applied, DbReader, KvHash, Result, Row, StoreFault};
 
 /// The db as of one commit, with the log entry and the revision that the commit includes.
-pub struct Committed {
+pub struct CommittedDb {
     pub reader: DbReader,
     pub applied: Applied,
     /// Every row up to this revision is in `reader`, or has been compacted.
@@ -23,15 +23,15 @@ pub struct Committed {
     pub compaction_hashes: Vec<KvHash>,
 }
 
-impl Committed {
+impl CommittedDb {
     /// Reads a db without locking or mapping it, so the file may be damaged or in use by a member.
-    pub fn inspect(disk: &dyn Disk, path: &Path) -> Result<Committed, StoreFault> {
+    pub fn inspect(disk: &dyn Disk, path: &Path) -> Result<CommittedDb, StoreFault> {
         let options = Options::default().read_only(true).lock(false).source(retcd_bolt::Source::Pread);
-        Committed::of(Db::open_on(disk, path, options)?.read(), path)
+        CommittedDb::of(Db::open_on(disk, path, options)?.read(), path)
     }
 
-    pub fn of(tx: ReadTx, path: &Path) -> Result<Committed, StoreFault> {
-        Committed::read(DbReader::of(tx, path)?)
+    pub fn of(tx: ReadTx, path: &Path) -> Result<CommittedDb, StoreFault> {
+        CommittedDb::read(DbReader::of(tx, path)?)
     }
 
     /// The revision of the newest row. A compaction may have removed later ones, if they were tombstones.
@@ -39,7 +39,7 @@ impl Committed {
         last_row_revision(&self.reader)
     }
 
-    pub(crate) fn read(reader: DbReader) -> Result<Committed, StoreFault> {
+    pub(crate) fn read(reader: DbReader) -> Result<CommittedDb, StoreFault> {
         let index = reader.get(schema::CONSISTENT_INDEX, schema::parse_index)?.unwrap_or_default();
         let applied = Applied { index, term: reader.get(schema::TERM, schema::parse_term)? };
         let finished_compaction = compaction_revision(&reader, schema::FINISHED_COMPACTION)?;
@@ -47,7 +47,7 @@ impl Committed {
         let scheduled = compaction_revision(&reader, schema::SCHEDULED_COMPACTION)?;
         // A compaction may have deleted the newest rows, and the revision must not fall because of that.
         let revision = last_row.max(finished_compaction).max(scheduled);
-        Ok(Committed { reader, applied, revision, finished_compaction, compaction_hashes: Vec::new() })
+        Ok(CommittedDb { reader, applied, revision, finished_compaction, compaction_hashes: Vec::new() })
     }
 }
 

@@ -14,7 +14,7 @@ use retcd_formats::{Revision, RowKey, RowRevision};
 use crate::compaction::{CompactionJob, PhysicalCompaction};
 use crate::db_reader::{FILL_PERCENT, bucket};
 use crate::defragment::{CopyPiece, PackedCopy};
-use crate::{Applied, Batch, Committed, DbReader, Edits, Result, StoreFault};
+use crate::{Applied, Batch, CommittedDb, DbReader, Edits, Result, StoreFault};
 
 /// A physical compaction that a commit has just finished.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +35,7 @@ pub struct Committer {
     disk: Arc<dyn Disk>,
     db: Db,
     path: PathBuf,
-    committed: Arc<Committed>,
+    committed: Arc<CommittedDb>,
     /// The batches that the next commit will write, oldest first.
     staged: Vec<Batch>,
     /// Compactions whose batch is committed, oldest first.
@@ -67,7 +67,7 @@ impl Committer {
     }
 
     fn new(disk: Arc<dyn Disk>, db: Db, path: &Path) -> Result<Committer, StoreFault> {
-        let committed = Arc::new(Committed::read(DbReader::new(&db, path)?)?);
+        let committed = Arc::new(CommittedDb::read(DbReader::new(&db, path)?)?);
         Ok(Committer {
             disk,
             db,
@@ -80,7 +80,7 @@ impl Committer {
         })
     }
 
-    pub fn committed(&self) -> &Arc<Committed> {
+    pub fn committed_db(&self) -> &Arc<CommittedDb> {
         &self.committed
     }
 
@@ -142,7 +142,7 @@ impl Committer {
         compaction_hashes.drain(..excess);
         let finished_compaction =
             finished.as_ref().map_or(before.finished_compaction, PhysicalCompaction::revision);
-        self.committed = Arc::new(Committed {
+        self.committed = Arc::new(CommittedDb {
             reader: self.read()?,
             applied,
             revision,
@@ -205,7 +205,7 @@ impl Committer {
         };
         self.disk.sync_dir(retcd_disk::parent_dir(&self.path))?;
         let compaction_hashes = self.committed.compaction_hashes.clone();
-        self.committed = Arc::new(Committed { reader: self.read()?, compaction_hashes, ..*self.committed });
+        self.committed = Arc::new(CommittedDb { reader: self.read()?, compaction_hashes, ..*self.committed });
         Ok(DefragmentationProgress::Done)
     }
 

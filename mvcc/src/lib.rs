@@ -22,7 +22,7 @@
 //!
 //! let mut committer = Committer::create(Arc::new(retcd_disk::SimDisk::new()), "/db".as_ref())?;
 //! let options = StoreOptions { lease_ttl_secs_min: 2, load_threads: 1 };
-//! let mut store = Store::load(committer.committed().clone(), options)?;
+//! let mut store = Store::load(committer.committed_db().clone(), options)?;
 //!
 //! let put = PutRequest { key: "colour".into(), value: "red".into(), ..Default::default() };
 //! store.put(&put, None)?;
@@ -34,7 +34,7 @@
 //! assert_eq!(RangeResponse::decode(&*answer)?.kvs[0].value, "red");
 //!
 //! committer.commit(0)?;
-//! store.rebase(committer.committed().clone());
+//! store.rebase(committer.committed_db().clone());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -61,7 +61,7 @@ mod view;
 mod watch;
 
 pub use batch::{Applied, Batch, Edits};
-pub use committed::Committed;
+pub use committed::CommittedDb;
 pub use committer::{Committer, DefragmentationProgress, FinishedCompaction};
 pub use db_reader::{DbReader, FILL_PERCENT};
 pub use error::{Error, Result, StoreFault};

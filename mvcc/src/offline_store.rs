@@ -10,7 +10,7 @@ use retcd_formats::{KeyRange, Refusal, Revision, RowKey, RowRevision};
 use crate::committed::compaction_revision;
 use crate::hash::KvHasher;
 use crate::view::resolve;
-use crate::{Batch, Committed, DbReader, KeyMap, KvHash, Result, Row, StoreFault};
+use crate::{Batch, CommittedDb, DbReader, KeyMap, KvHash, Result, Row, StoreFault};
 
 /// On a db that is not mapped, a transaction keeps every page that a lookup has read. To bound that memory,
 /// the transaction is replaced after this many lookups.
@@ -19,14 +19,14 @@ const LOOKUPS_PER_TX: usize = 128;
 /// A db, and optionally the changes that the log adds to it. Its memory grows with the keys, never with the
 /// values.
 pub struct OfflineStore {
-    base: Arc<Committed>,
+    base: Arc<CommittedDb>,
     later: Option<Batch>,
     compacted: Revision,
 }
 
 impl OfflineStore {
     /// `later` is what a store that was loaded from `base` has applied since.
-    pub fn new(base: Arc<Committed>, later: Option<Batch>) -> Result<OfflineStore, StoreFault> {
+    pub fn new(base: Arc<CommittedDb>, later: Option<Batch>) -> Result<OfflineStore, StoreFault> {
         let slot = schema::SCHEDULED_COMPACTION;
         let mut compacted = compaction_revision(&base.reader, slot)?.max(base.finished_compaction);
         for edit in later.iter().flat_map(|batch| &batch.edits.0) {

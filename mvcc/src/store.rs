@@ -15,7 +15,7 @@ use crate::compaction::CompactionJob;
 use crate::index::{IndexRecord, ReadPoint};
 use crate::load::load_index;
 use crate::overlay::{BatchRows, Overlay};
-use crate::{Applied, Batch, Committed, Edits, Lessor, Pins, Result, StoreFault, View};
+use crate::{Applied, Batch, CommittedDb, Edits, Lessor, Pins, Result, StoreFault, View};
 
 const LEASE_TTL_SECS_MAX: i64 = 9_000_000_000;
 /// How long a physical compaction waits for readers of large answers. After that it gives them a view that
@@ -75,7 +75,7 @@ struct DelayedCompaction {
 
 impl Store {
     /// Builds the index and the leases from the db, and resumes a physical compaction that has not finished.
-    pub fn load(base: Arc<Committed>, options: StoreOptions) -> Result<Store, StoreFault> {
+    pub fn load(base: Arc<CommittedDb>, options: StoreOptions) -> Result<Store, StoreFault> {
         let leases = Lessor::default();
         let stored_leases = base
             .reader
@@ -152,7 +152,7 @@ impl Store {
     }
 
     /// Reads from a newer commit from now on, and drops from the overlay the rows that this commit holds.
-    pub fn rebase(&mut self, base: Arc<Committed>) {
+    pub fn rebase(&mut self, base: Arc<CommittedDb>) {
         assert!(
             base.revision >= self.view.base.revision,
             "a rebase never goes back to a db that lacks dropped rows"

@@ -10,7 +10,7 @@ use crate::hash::KvHasher;
 use crate::index::{Index, IndexRecord, ReadPoint};
 use crate::overlay::{BatchRows, Overlay};
 use crate::row::{Row, stored_rows};
-use crate::{Committed, KvHash, Result, StoreFault};
+use crate::{CommittedDb, KvHash, Result, StoreFault};
 
 /// An immutable state of the store. It should be held only briefly, since it keeps pages of the db from being
 /// reused.
@@ -18,7 +18,7 @@ use crate::{Committed, KvHash, Result, StoreFault};
 pub struct View {
     pub(crate) index: Index,
     /// The last commit. Rows up to its revision are read from the db, and later ones from the overlay.
-    pub(crate) base: Arc<Committed>,
+    pub(crate) base: Arc<CommittedDb>,
     pub(crate) overlay: Overlay,
     /// The batch being applied. Empty in every view but the writer's own.
     pub(crate) open: BatchRows,
@@ -44,7 +44,7 @@ impl View {
     }
 
     /// The last commit of the db, which this view may be ahead of.
-    pub fn committed(&self) -> &Committed {
+    pub fn committed_db(&self) -> &CommittedDb {
         &self.base
     }
 

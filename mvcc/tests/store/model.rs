@@ -299,7 +299,7 @@ fn ranges_watches_and_hashes_agree_with_a_model() {
                     rig.commit(rng.usize(..60));
                     durable = sealed.clone();
                     let is_cached =
-                        rig.store.view().committed().finished_compaction == Revision(model.revision());
+                        rig.store.view().committed_db().finished_compaction == Revision(model.revision());
                     assert!(is_cached || hash == rig.store.view().hash_kv(Revision::CURRENT).unwrap());
                 }
                 _ => {

@@ -28,7 +28,7 @@ impl Rig {
 
     fn on(committer: Committer, disk: SimDisk) -> Rig {
         let options = StoreOptions { lease_ttl_secs_min: 2, load_threads: 3 };
-        let store = Store::load(committer.committed().clone(), options).unwrap();
+        let store = Store::load(committer.committed_db().clone(), options).unwrap();
         Rig {
             disk,
             watches: Watches::new(Arc::new(store.view().clone())),
@@ -61,7 +61,7 @@ impl Rig {
 
     pub fn commit(&mut self, compaction_rows_max: usize) {
         self.committer.commit(compaction_rows_max).unwrap();
-        self.store.rebase(self.committer.committed().clone());
+        self.store.rebase(self.committer.committed_db().clone());
     }
 
     /// Finishes every compaction that no reader holds back.

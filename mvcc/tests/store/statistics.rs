@@ -13,14 +13,14 @@ fn counts_and_keys_are_served_though_the_db_is_all_zeros() {
     let path = dir.path().join("db");
     let mut committer = Committer::create(Arc::new(OsDisk), &path).unwrap();
     let options = StoreOptions { lease_ttl_secs_min: 2, load_threads: 1 };
-    let mut store = Store::load(committer.committed().clone(), options).unwrap();
+    let mut store = Store::load(committer.committed_db().clone(), options).unwrap();
     for pod in 0..1000 {
         let put = PutRequest { key: format!("pods/{pod}").into(), value: "v".into(), ..Default::default() };
         store.put(&put, None).unwrap();
     }
     committer.stage(store.seal(Applied::default()));
     committer.commit(0).unwrap();
-    store.rebase(committer.committed().clone());
+    store.rebase(committer.committed_db().clone());
 
     let file = OsDisk.open(&path, Access::Write).unwrap();
     file.write_all_at(&vec![0; file.size().unwrap() as usize], 0).unwrap();

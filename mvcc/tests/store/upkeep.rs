@@ -50,12 +50,14 @@ fn the_hash_of_an_emptied_store_does_not_depend_on_how_far_a_compaction_has_got(
         rig.commit(50);
     }
     let midway = rig.store.view().hash_kv(Revision::CURRENT).unwrap();
-    let offline =
-        OfflineStore::new(rig.committer.committed().clone(), None).unwrap().hash_kv(Revision(402)).unwrap();
+    let offline = OfflineStore::new(rig.committer.committed_db().clone(), None)
+        .unwrap()
+        .hash_kv(Revision(402))
+        .unwrap();
     rig.settle();
 
     let mut all_that_is_left = RowHasher::for_key_bucket();
-    let offline_store = OfflineStore::new(rig.committer.committed().clone(), None).unwrap();
+    let offline_store = OfflineStore::new(rig.committer.committed_db().clone(), None).unwrap();
     let visited = offline_store.for_each_row(|row| {
         all_that_is_left.row(&row.key.encode(), row.encoded);
         Ok::<(), retcd_mvcc::StoreFault>(())
@@ -94,7 +96,7 @@ fn defragmentation_survives_a_full_disk_or_a_power_cut_at_every_step() {
         for step in 0.. {
             let mut rig = churned();
             rig.settle();
-            let size = rig.committer.committed().reader.size_bytes();
+            let size = rig.committer.committed_db().reader.size_bytes();
             let hash = rig.store.view().hash_kv(Revision::CURRENT).unwrap();
             rig.disk.fail_after(step, fault);
             let outcome = rig.committer.defragment();
@@ -105,7 +107,7 @@ fn defragmentation_survives_a_full_disk_or_a_power_cut_at_every_step() {
             let rig = rig.crash(step);
             assert_eq!(rig.store.view().hash_kv(Revision::CURRENT).unwrap(), hash);
             if let Ok(Ok(())) = outcome {
-                assert!(step > 3 && rig.committer.committed().reader.size_bytes() < size / 4);
+                assert!(step > 3 && rig.committer.committed_db().reader.size_bytes() < size / 4);
                 break;
             }
         }
@@ -130,11 +132,11 @@ fn a_copy_made_between_commits_and_compactions_equals_the_db() {
                     rig.commit(rng.usize(..40));
                 }
                 _ => {
-                    let before = rig.committer.committed().reader.hash().unwrap();
+                    let before = rig.committer.committed_db().reader.hash().unwrap();
                     match rig.committer.defragment_piece(rng.usize(1..20_000)).unwrap() {
                         DefragmentationProgress::UnderWay => pieces += 1,
                         DefragmentationProgress::Done => {
-                            assert_eq!(rig.committer.committed().reader.hash().unwrap(), before)
+                            assert_eq!(rig.committer.committed_db().reader.hash().unwrap(), before)
                         }
                         DefragmentationProgress::Failed(fault) => panic!("{fault}"),
                     }

@@ -43,7 +43,7 @@ impl Quota {
 
     pub(crate) fn room_for(&self, needed_bytes: u64, shared: &SharedState) -> Room {
         let state = shared.state();
-        let db = &state.view.committed().reader;
+        let db = &state.view.committed_db().reader;
         let size_after = db.size_bytes() + needed_bytes;
         if size_after < self.bytes {
             return Room::Available;

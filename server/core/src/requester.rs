@@ -120,7 +120,7 @@ impl Requester {
             return;
         }
         tracing::warn!(
-            "db-size-bytes" = self.shared.state().view.committed().reader.size_bytes(),
+            "db-size-bytes" = self.shared.state().view.committed_db().reader.size_bytes(),
             "quota-size-bytes" = self.settings.quota.bytes,
             advice = "run `retcdctl doctor`, which tells whether space can be reclaimed, or raise --quota-backend-bytes",
             "message exceeded backend quota; raising alarm"

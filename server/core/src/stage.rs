@@ -77,7 +77,7 @@ pub enum Work {
         succeeded: bool,
         count: u32,
     },
-    Commit,
+    DbCommit,
     Compaction(FinishedCompaction),
     Snapshot,
 }

@@ -45,11 +45,11 @@ pub async fn hash_kv(handle: &MemberHandle, revision: Revision) -> Result<(KvHas
 
 /// Defragments the db, with etcd's log lines and metrics.
 pub async fn defragment(handle: &MemberHandle) -> Result<()> {
-    let size = || handle.state().view.committed().reader.size_bytes();
+    let size = || handle.state().view.committed_db().reader.size_bytes();
     let start = Instant::now();
     let before = size();
     tracing::info!("starting defragment");
-    let in_use = || handle.state().view.committed().reader.in_use_bytes();
+    let in_use = || handle.state().view.committed_db().reader.in_use_bytes();
     tracing::info!(
         "current-db-size-bytes" = before,
         "current-db-size-in-use-bytes" = in_use(),
@@ -114,7 +114,7 @@ impl MaintenanceService {
         self.access.require_user(who).await?;
         let state = self.handle.state();
         let shared = &self.handle.shared;
-        let reader = &state.view.committed().reader;
+        let reader = &state.view.committed_db().reader;
         let leader = shared.leader();
         let mut errors = Vec::new();
         if leader.is_none() {

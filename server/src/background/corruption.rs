@@ -85,7 +85,7 @@ impl CorruptionChecker {
             if self.handle.peers().is_empty() {
                 continue;
             }
-            let hashes = self.handle.state().view.committed().compaction_hashes.clone();
+            let hashes = self.handle.state().view.committed_db().compaction_hashes.clone();
             for own in hashes.into_iter().rev() {
                 if own.revision <= checked_revision {
                     break;

@@ -47,7 +47,7 @@ impl AutoDefragmenter {
     pub async fn run(mut self) {
         loop {
             sleep(CHECK_INTERVAL).await;
-            let db = self.handle.state().view.committed().reader.clone();
+            let db = self.handle.state().view.committed_db().reader.clone();
             let Some(reason) = self.reason(&db) else { continue };
             let path = db.path().to_owned();
             let size = db.size_bytes();
@@ -78,7 +78,7 @@ impl AutoDefragmenter {
     async fn defragment(&self) {
         let measure = || {
             let state = self.handle.state();
-            let db = state.view.committed();
+            let db = state.view.committed_db();
             DbFigures {
                 revision: db.revision,
                 finished_compaction: db.finished_compaction,

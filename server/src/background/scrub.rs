@@ -41,7 +41,7 @@ enum ScrubOutcome {
 }
 
 fn scrub(handle: MemberHandle, stopping: CancellationToken) -> ScrubOutcome {
-    let db = handle.state().view.committed().reader.clone();
+    let db = handle.state().view.committed_db().reader.clone();
     let start = Instant::now();
     let size = db.size_bytes();
     let has_given_up = Arc::new(AtomicBool::new(false));
@@ -51,7 +51,7 @@ fn scrub(handle: MemberHandle, stopping: CancellationToken) -> ScrubOutcome {
     let size_max = size + handle.quota.bytes.saturating_sub(size) / 2;
     let before_read = move || {
         std::thread::sleep(READ_PAUSE);
-        let size_now = handle.state().view.committed().reader.size_bytes();
+        let size_now = handle.state().view.committed_db().reader.size_bytes();
         // If the db has shrunk, a new file has replaced this one, which cannot be freed while it is being
         // read.
         let is_in_the_way = size_now < size || size_now > size_max;

@@ -20,7 +20,7 @@ pub async fn warn_near_quota(handle: MemberHandle) {
     let mut last_warning: Option<(u64, Instant)> = None;
     loop {
         sleep(CHECK_INTERVAL).await;
-        let in_use = handle.state().view.committed().reader.in_use_bytes();
+        let in_use = handle.state().view.committed_db().reader.in_use_bytes();
         let Some(level) = LEVELS_PERCENT.into_iter().rfind(|&level| in_use >= quota.percent(level)) else {
             continue;
         };

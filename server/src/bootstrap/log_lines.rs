@@ -90,7 +90,7 @@ pub fn log_recovered(recovered: &Recovered, config: &MemberConfig, is_restart: b
     }
     retcd_telemetry::logs::name_member(own.member, &config.name);
 
-    let reader = &state.view.committed().reader;
+    let reader = &state.view.committed_db().reader;
     info!(path = %data_dir(config).snaps().db_path().display(), "opened backend db");
     info!(index = state.applied.0, "restore consistentIndex");
     if is_restart {

@@ -117,8 +117,8 @@ impl Scraper {
         let watches = self.handle.shared.watches.stats();
         let view = &state.view;
         let counters = state.counters;
-        metrics::DB_BYTES.set(view.committed().reader.size_bytes() as i64);
-        metrics::DB_BYTES_IN_USE.set(view.committed().reader.in_use_bytes() as i64);
+        metrics::DB_BYTES.set(view.committed_db().reader.size_bytes() as i64);
+        metrics::DB_BYTES_IN_USE.set(view.committed_db().reader.in_use_bytes() as i64);
         metrics::KEYS.set(view.key_count());
         metrics::REVISION.set(view.revision().0);
         metrics::COMPACT_REVISION.set(view.compacted().0);

@@ -187,7 +187,7 @@ impl MemberHandle {
 
     /// Waits, without a time limit, until the rows that a compaction at `revision` removes have left the db.
     pub async fn wait_for_physical_compaction(&self, revision: Revision) -> Result<(), Refusal> {
-        self.wait_until(|state| state.view.committed().finished_compaction >= revision).await
+        self.wait_until(|state| state.view.committed_db().finished_compaction >= revision).await
     }
 
     pub async fn wait_for_leader(&self) -> Result<Member, Refusal> {

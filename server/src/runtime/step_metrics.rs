@@ -89,7 +89,7 @@ fn record_work(work: Work, took: Duration) {
                 tracing::warn!(?took, "expected-duration" = "1s", "slow fdatasync");
             }
         }
-        Work::Commit => metrics::COMMIT_SECONDS.observe(took.as_secs_f64()),
+        Work::DbCommit => metrics::COMMIT_SECONDS.observe(took.as_secs_f64()),
         Work::Apply { operation, succeeded, count } => {
             let success = if succeeded { "true" } else { "false" };
             let series = metrics::APPLY_SECONDS.with_label_values(&["v3", operation, success]);

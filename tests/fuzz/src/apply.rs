@@ -62,8 +62,8 @@ pub fn apply_log(choices: &[u8]) -> AppliedLog {
     let version = requests.choices.among(&EtcdVersion::ALL);
     let settings = StageSettings { bcrypt_cost: 4, ..StageSettings::default() };
     let mut committer = Committer::create(Arc::new(SimDisk::new()), "/db".as_ref()).unwrap();
-    let cluster = Cluster::load(&committer.committed().reader, version).unwrap();
-    let mut replay = Replay::new(committer.committed().clone(), cluster, &settings).unwrap();
+    let cluster = Cluster::load(&committer.committed_db().reader, version).unwrap();
+    let mut replay = Replay::new(committer.committed_db().clone(), cluster, &settings).unwrap();
 
     let mut index = 0;
     while !requests.choices.0.is_empty() && index < ENTRIES_MAX {
@@ -77,7 +77,7 @@ pub fn apply_log(choices: &[u8]) -> AppliedLog {
     let (offline_store, cluster) = replay.finish().unwrap();
 
     // A member must be able to start on the db, and to take the snapshot.
-    Replay::new(committer.committed().clone(), cluster.clone(), &settings).unwrap();
+    Replay::new(committer.committed_db().clone(), cluster.clone(), &settings).unwrap();
     let (membership, v2_data) =
         v2store::parse(v2store::encode(&cluster.membership, &cluster.v2_data).as_bytes()).unwrap();
     assert!(membership.members.keys().eq(cluster.membership.members.keys()));

@@ -127,7 +127,7 @@ async fn write(
     caller: SimCaller,
 ) -> CallEnd {
     if let LoggedChange::Store(request) = &change {
-        let db_bytes = shared.state().view.committed().reader.size_bytes();
+        let db_bytes = shared.state().view.committed_db().reader.size_bytes();
         if requester.check_quota(request).await.is_err() {
             return CallEnd::OverQuota { db_bytes };
         }

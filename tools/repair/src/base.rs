@@ -11,7 +11,7 @@ use retcd_core::Replay;
 use retcd_disk::Disk;
 use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{LogIndex, Revision};
-use retcd_mvcc::{Committed, OfflineStore};
+use retcd_mvcc::{CommittedDb, OfflineStore};
 
 use crate::verify::audit;
 use crate::{Finding, Result};
@@ -20,7 +20,7 @@ use crate::{Finding, Result};
 #[derive(Clone)]
 pub(crate) struct Base {
     pub origin: BaseOrigin,
-    pub db: Arc<Committed>,
+    pub db: Arc<CommittedDb>,
 }
 
 /// Where a base comes from.
@@ -77,7 +77,7 @@ impl Base {
     }
 
     fn read(origin: BaseOrigin, tx: ReadTx, path: &Path) -> Result<(Base, Vec<Finding>)> {
-        let base = Base { origin, db: Arc::new(Committed::of(tx, path)?) };
+        let base = Base { origin, db: Arc::new(CommittedDb::of(tx, path)?) };
         let reader = &base.db.reader;
         Replay::check_tables(reader)?;
         let mut flaws = Vec::from_iter(audit(&base.offline_store()?)?.into_iter().map(|flaw| flaw.finding));

@@ -50,7 +50,7 @@ impl<'a> DirDraft<'a> {
         let base = &route.base;
         let mut committer = copy_base(base, dir)?;
         let cluster = membership::as_of(dir_contents, &base.db)?;
-        let mut replay = Replay::new(committer.committed().clone(), cluster, &dir_contents.settings())?;
+        let mut replay = Replay::new(committer.committed_db().clone(), cluster, &dir_contents.settings())?;
         let last = if whole_log { route.reach } else { route.decided };
         let mut bytes = 0;
         dir_contents.for_each_entry(base.applied() + 1..last + 1, |entry| {
@@ -94,7 +94,7 @@ impl<'a> DirDraft<'a> {
         self.revision = bump.revision();
         // Members that raise it by different counts, or at different entries, would hold different data.
         if self.cluster.membership.members.len() > 1 {
-            let index = self.committer.committed().applied.index;
+            let index = self.committer.committed_db().applied.index;
             let term = self.dir_contents.log.state.term(index).unwrap_or_default();
             self.identity.cluster = bump.mix_into(self.identity.cluster, Some((index, term)));
         }
@@ -131,7 +131,7 @@ impl<'a> DirDraft<'a> {
     /// Clears all alarms, and returns how many there were.
     pub fn clear_alarms(&mut self) -> Result<usize> {
         let alarms =
-            self.committer.committed().reader.rows(EtcdBucket::Alarm, |alarm, _| Ok(alarm.to_vec()))?;
+            self.committer.committed_db().reader.rows(EtcdBucket::Alarm, |alarm, _| Ok(alarm.to_vec()))?;
         for alarm in &alarms {
             self.edits.delete(EtcdBucket::Alarm, alarm.clone());
         }
@@ -139,7 +139,7 @@ impl<'a> DirDraft<'a> {
     }
 
     pub fn set_root_password(&mut self, password: &str, salt: [u8; 16]) -> Result<()> {
-        let reader = &self.committer.committed().reader;
+        let reader = &self.committer.committed_db().reader;
         let users = reader.rows(EtcdBucket::AuthUsers, |_, user| decode::<authpb::User>("a user", user))?;
         let root = users.into_iter().find(|user| user.name == ROOT.as_bytes()).ok_or_else(|| {
             Error::Impossible(
@@ -162,7 +162,7 @@ impl<'a> DirDraft<'a> {
     pub fn finish(self) -> Result<()> {
         let DirDraft { identity, cluster, term, dir_contents, dir, committer, edits, undecided, .. } = self;
         let log = &dir_contents.log.state;
-        let applied = committer.committed().applied;
+        let applied = committer.committed_db().applied;
         if applied.index == LogIndex::ZERO || cluster.member(identity.member).is_none() {
             let member = identity.member;
             return Err(Error::Impossible(format!(

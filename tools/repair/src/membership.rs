@@ -5,12 +5,12 @@
 
 use retcd_core::Cluster;
 use retcd_formats::{EtcdVersion, LogIndex, Member, MemberId, Membership, schema};
-use retcd_mvcc::Committed;
+use retcd_mvcc::CommittedDb;
 
 use crate::{DirContents, Result};
 
 /// The cluster as of a db's last entry.
-pub(crate) fn as_of(dir_contents: &DirContents, db: &Committed) -> Result<Cluster> {
+pub(crate) fn as_of(dir_contents: &DirContents, db: &CommittedDb) -> Result<Cluster> {
     let log = &dir_contents.log.state;
     let applied = db.applied.index;
     let snap = dir_contents.sound_snaps().find(|(name, _)| name.index <= applied);
@@ -45,7 +45,7 @@ pub(crate) fn as_of(dir_contents: &DirContents, db: &Committed) -> Result<Cluste
 }
 
 /// Corrects the roles in a db's records by what any conf state says of them.
-fn with_roles_known(dir_contents: &DirContents, db: &Committed, mut membership: Membership) -> Membership {
+fn with_roles_known(dir_contents: &DirContents, db: &CommittedDb, mut membership: Membership) -> Membership {
     let in_db =
         db.reader.get(schema::CONF_STATE, schema::parse_conf_state).ok().flatten().unwrap_or_default();
     for id in in_db.learners.iter().copied().map(MemberId) {
@@ -83,7 +83,7 @@ pub(crate) fn later(
 }
 
 /// The members as the db's own rows have them, which may be stale.
-pub(crate) fn stored(db: &Committed) -> Result<Membership> {
+pub(crate) fn stored(db: &CommittedDb) -> Result<Membership> {
     Ok(Cluster::load(&db.reader, EtcdVersion::OLDEST)?.membership)
 }
 

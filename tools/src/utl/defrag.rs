@@ -25,13 +25,13 @@ pub(super) struct Defrag {
 impl Defrag {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         let InPlace { path, mut db, log: _locked } = InPlace::lock(&self.data_dir, globals)?;
-        let reader = &db.committed().reader;
+        let reader = &db.committed_db().reader;
         let before = reader.size_bytes();
         let in_use = reader.in_use_bytes();
         require_room(&path, in_use)?;
         with_progress("Defragmenting", in_use, || db.defragment())??;
 
-        let after = db.committed().reader.size_bytes();
+        let after = db.committed_db().reader.size_bytes();
         out.done(
             format_args!(
                 "Defragmented {} from {} to {}.",

@@ -46,7 +46,7 @@ impl InPlace {
 
         let disk = CountingDisk::for_writing(Ownership::of_original(&path)?);
         let db = wait_for_lock(globals.timeout, || Committer::open(disk.clone(), &path))?;
-        require_etcd_db(db.committed())?;
+        require_etcd_db(db.committed_db())?;
         let mut dir = input.wal_dir();
         if let Some(empty) = dir.take_if(|dir| !retcd_wal::exists(&OsDisk, dir).unwrap_or(true)) {
             match globals.wal_dir {

@@ -39,8 +39,8 @@ impl Migrate {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         let target = self.target()?;
         let InPlace { path, db, log } = InPlace::lock(&self.data_dir, globals)?;
-        let reader = &db.committed().reader;
-        let has_term = db.committed().applied.term.is_some_and(|term| term > Term::ZERO);
+        let reader = &db.committed_db().reader;
+        let has_term = db.committed_db().applied.term.is_some_and(|term| term > Term::ZERO);
         let stated = reader.get(schema::STORAGE_VERSION, parse_text)?;
         let cluster_version: Option<Version> = reader.get(schema::CLUSTER_VERSION, parse_text)?;
         let current = stated.or(has_term.then_some(OLDEST.version())).ok_or_else(|| {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retcd_formats::{LogIndex, MemberChange, MemberId, Program, Term, raftpb};
-use retcd_mvcc::Committed;
+use retcd_mvcc::CommittedDb;
 
 use self::machine::{ApplyContext, ApplyOutcome, StateMachine};
 use self::peer_programs::PeerProgramTracker;
@@ -48,13 +48,13 @@ pub enum ApplyInput {
     /// Take a last snapshot, and then have the backend stop.
     Stop,
     /// From the backend: the db has moved on, and holds `bytes` more of the batches.
-    Committed {
-        base: Arc<Committed>,
+    DbCommitted {
+        base: Arc<CommittedDb>,
         bytes: usize,
     },
     /// From the backend: the db of the snapshot is in place.
     Installed {
-        base: Arc<Committed>,
+        base: Arc<CommittedDb>,
         snapshot: raftpb::Snapshot,
     },
 }
@@ -84,7 +84,7 @@ enum Wait {
     /// The next entry is contested, and peers may still say what they run.
     Peers { next_check: Duration },
     /// The backend is committing a batch with a contested entry.
-    Commit(AppliedBatch),
+    DbCommit(AppliedBatch),
 }
 
 /// What the other stages are told of a batch of entries, besides the new state.
@@ -102,7 +102,7 @@ impl Stage for Applier {
         let mut rebased = false;
         for input in inputs {
             match input {
-                ApplyInput::Committed { base, bytes } => {
+                ApplyInput::DbCommitted { base, bytes } => {
                     self.machine.store.rebase(base);
                     self.overlay_bytes -= bytes;
                     rebased = true;
@@ -171,7 +171,7 @@ impl Applier {
                 self.snapshot(now, out);
                 out.backend.push(BackendInput::Stop);
             }
-            ApplyInput::Committed { .. } | ApplyInput::Installed { .. } | ApplyInput::PeerProgram(..) => {
+            ApplyInput::DbCommitted { .. } | ApplyInput::Installed { .. } | ApplyInput::PeerProgram(..) => {
                 unreachable!("these never wait")
             }
         }
@@ -186,7 +186,7 @@ impl Applier {
         now: Duration,
         out: &mut Outbox,
     ) -> Result<(), FatalError> {
-        if matches!(self.wait, Some(Wait::Commit(_))) {
+        if matches!(self.wait, Some(Wait::DbCommit(_))) {
             // The state includes a batch that is held back, so nothing may publish it.
             self.next_compaction_step = None;
             return Ok(());
@@ -209,10 +209,10 @@ impl Applier {
     }
 
     fn end_wait_if_over(&mut self, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
-        let is_committed = || self.machine.store.view().committed().applied.index >= self.machine.index;
+        let is_committed = || self.machine.store.view().committed_db().applied.index >= self.machine.index;
         let is_stopping = || self.backlog.iter().any(|input| matches!(input, ApplyInput::Stop));
         match self.wait.take() {
-            Some(Wait::Commit(batch)) if is_committed() => self.expose(batch, now, out)?,
+            Some(Wait::DbCommit(batch)) if is_committed() => self.expose(batch, now, out)?,
             Some(Wait::Peers { .. }) if is_stopping() => {
                 // The waiting entries are dropped. They are in the log, so the next start applies them.
                 self.backlog.retain(|input| !matches!(input, ApplyInput::Entries(_)));
@@ -249,8 +249,8 @@ impl Applier {
         if self.machine.contested != contested_before {
             // Apply waits for peers only before its first contested entry, so never together with a commit.
             assert!(unapplied.is_empty(), "no entry awaits the peers once a contested one has been applied");
-            out.backend.push(BackendInput::Commit);
-            self.wait = Some(Wait::Commit(batch));
+            out.backend.push(BackendInput::CommitDb);
+            self.wait = Some(Wait::DbCommit(batch));
             return Ok(());
         }
         if !unapplied.is_empty() {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retcd_formats::{LogIndex, Term, raftpb, v2store};
-use retcd_mvcc::Committed;
+use retcd_mvcc::CommittedDb;
 
 use super::machine::StateMachine;
 use super::{Applier, Wait, announce_state};
@@ -66,7 +66,7 @@ impl Applier {
     /// Goes on from the db that the backend has put in place, and exposes its state.
     pub(super) fn finish_install(
         &mut self,
-        base: Arc<Committed>,
+        base: Arc<CommittedDb>,
         snapshot: &raftpb::Snapshot,
         now: Duration,
         out: &mut Outbox,
@@ -106,7 +106,7 @@ impl Applier {
     /// contested entries, and the history of the alarms if they are still the same.
     fn replace_machine(
         &mut self,
-        base: Arc<Committed>,
+        base: Arc<CommittedDb>,
         cluster: Cluster,
         term: Term,
     ) -> Result<(), FatalError> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retcd_disk::{Access, Disk, Unlinked};
-use retcd_mvcc::{Committed, Committer, DefragmentationProgress};
+use retcd_mvcc::{CommittedDb, Committer, DefragmentationProgress};
 
 use super::STAGED_BYTES_MAX;
 use crate::{ApplyInput, BackendRequest, FatalError, Outbox, StageSettings};
@@ -34,7 +34,7 @@ pub(crate) struct Defragmenter {
 /// The db that was swapped out. The backend unmaps and frees it, so that its last reader does not have to.
 struct RetiredDb {
     due: Duration,
-    db: Option<Arc<Committed>>,
+    db: Option<Arc<CommittedDb>>,
     file: Option<Unlinked>,
 }
 
@@ -104,7 +104,7 @@ impl Defragmenter {
         // A piece grows by twice what was committed since the last, so the copy catches up however fast the
         // writers are.
         let bytes = self.piece_bytes + 2 * std::mem::take(&mut self.committed_bytes);
-        let old = Arc::clone(committer.committed());
+        let old = Arc::clone(committer.committed_db());
         let file = self.disk.open(old.reader.path(), Access::Write).ok().map(Unlinked);
         let outcome = match self.check_room(&old, bytes) {
             Err(cause) => {
@@ -116,7 +116,8 @@ impl Defragmenter {
                 DefragmentationProgress::Failed(fault) => Err(fault.to_string()),
                 DefragmentationProgress::Done => {
                     self.retired = Some(RetiredDb { due: now + RELEASE_DELAY, db: Some(old), file });
-                    out.apply.push(ApplyInput::Committed { base: committer.committed().clone(), bytes: 0 });
+                    out.apply
+                        .push(ApplyInput::DbCommitted { base: committer.committed_db().clone(), bytes: 0 });
                     Ok(())
                 }
             },
@@ -130,7 +131,7 @@ impl Defragmenter {
         Ok(())
     }
 
-    fn check_room(&self, db: &Committed, piece_bytes: usize) -> Result<(), String> {
+    fn check_room(&self, db: &CommittedDb, piece_bytes: usize) -> Result<(), String> {
         let path = db.reader.path();
         let free = self.disk.free_bytes(path).map_err(|error| error.to_string())?;
         if free >= self.spare_disk_bytes + piece_bytes as u64 {

@@ -21,7 +21,7 @@ pub(crate) const STAGED_BYTES_MAX: usize = 16 << 20;
 pub(crate) enum BackendInput {
     Batch(Batch),
     /// Commit the batches so far at once.
-    Commit,
+    CommitDb,
     SaveSnapshot(raftpb::Snapshot),
     SendSnapshot(Box<raftpb::Message>),
     Install(raftpb::Snapshot),
@@ -124,14 +124,14 @@ impl Backend {
                 self.staged.rows += batch.row_count();
                 self.committer.stage(batch);
             }
-            BackendInput::Commit => {}
+            BackendInput::CommitDb => {}
             BackendInput::SaveSnapshot(snapshot) => self.save_snapshot(snapshot, out)?,
             BackendInput::SendSnapshot(message) => {
                 out.notices.push(Notice::SendSnapshot { message, db: self.committer.read()? })
             }
             BackendInput::Install(snapshot) => self.install(snapshot, out)?,
             BackendInput::Request(BackendRequest::Flush(reply)) => {
-                reply(self.committer.read()?, self.committer.committed().revision)
+                reply(self.committer.read()?, self.committer.committed_db().revision)
             }
             BackendInput::Request(BackendRequest::Defragment(reply)) => self.defragmenter.request(reply),
             BackendInput::Stop => {
@@ -164,7 +164,7 @@ impl Backend {
         snaps.remove_received_before(index)?;
         self.committer = Committer::open(self.dir.disk().clone(), &snaps.db_path())?;
         self.staged = StagedBatches::default();
-        out.apply.push(ApplyInput::Installed { base: self.committer.committed().clone(), snapshot });
+        out.apply.push(ApplyInput::Installed { base: self.committer.committed_db().clone(), snapshot });
         Ok(())
     }
 
@@ -173,8 +173,8 @@ impl Backend {
         let finished = self.committer.commit(compaction_rows_max)?;
         let bytes = std::mem::take(&mut self.staged).bytes;
         self.defragmenter.note_commit(bytes);
-        out.apply.push(ApplyInput::Committed { base: self.committer.committed().clone(), bytes });
-        out.notices.push(Notice::Did(Work::Commit));
+        out.apply.push(ApplyInput::DbCommitted { base: self.committer.committed_db().clone(), bytes });
+        out.notices.push(Notice::Did(Work::DbCommit));
         if let Some(finished) = finished {
             self.log_compaction_hash();
             out.notices.push(Notice::Did(Work::Compaction(finished)));
@@ -184,7 +184,7 @@ impl Backend {
 
     /// Logs the hash of the compaction that has just finished, if one was computed.
     fn log_compaction_hash(&self) {
-        let committed = self.committer.committed();
+        let committed = self.committer.committed_db();
         if let Some(hash) = committed.compaction_hashes.last()
             && hash.revision == committed.finished_compaction
         {

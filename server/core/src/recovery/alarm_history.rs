@@ -5,14 +5,14 @@
 
 use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::{MemberId, Payload, walpb};
-use retcd_mvcc::{Committed, Edits};
+use retcd_mvcc::{CommittedDb, Edits};
 use retcd_wal::Scan;
 
 use super::cluster_entries::for_each_chunk;
 use crate::Alarms;
 
 /// Returns the db's alarms with their history, or `None` if there are no alarms or the log cannot be read.
-pub(super) fn recall(scan: &Scan, db: &Committed) -> Option<Alarms> {
+pub(super) fn recall(scan: &Scan, db: &CommittedDb) -> Option<Alarms> {
     let mut stored = Alarms::load(&db.reader).ok().filter(|stored| !stored.is_empty())?;
     let mut starts = scan.snapshots().to_vec();
     starts.push(walpb::Snapshot::default());

@@ -88,7 +88,7 @@ pub fn bootstrap_on_db(
 
     let committer = Committer::open(dir.disk().clone(), &snaps.db_path())?;
     for bucket in [EtcdBucket::Members, EtcdBucket::MembersRemoved] {
-        for id in committer.committed().reader.rows(bucket, |id, _| Ok(id.to_vec()))? {
+        for id in committer.committed_db().reader.rows(bucket, |id, _| Ok(id.to_vec()))? {
             edits.delete(bucket, id);
         }
     }

@@ -13,7 +13,7 @@ use retcd_formats::{
     Dialect, EtcdVersion, FormatError, LogIndex, MemberChange, MemberId, Membership, Payload, Version,
     raftpb, schema,
 };
-use retcd_mvcc::Committed;
+use retcd_mvcc::CommittedDb;
 use retcd_wal::Log;
 
 use super::plan::load_cluster;
@@ -66,7 +66,7 @@ impl ClusterEntries {
     /// The cluster as of a db's last entry, given what the snapshot at `snapshot_index` says.
     pub fn cluster_at(
         &self,
-        db: Option<&Committed>,
+        db: Option<&CommittedDb>,
         snapshot_index: LogIndex,
         v2: Option<V2Store>,
         conf_state: Option<&raftpb::ConfState>,
@@ -231,7 +231,7 @@ fn has_roles_of(
 }
 
 /// The oldest etcd that could have written the db. Only 3.5 and later store a term.
-fn oldest_writer_of(db: &Committed) -> Result<EtcdVersion, FatalError> {
+fn oldest_writer_of(db: &CommittedDb) -> Result<EtcdVersion, FatalError> {
     let stated =
         db.reader.get(schema::STORAGE_VERSION, schema::parse_text::<Version>)?.and_then(EtcdVersion::of);
     Ok(stated.unwrap_or(if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST }))

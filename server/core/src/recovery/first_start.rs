@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use retcd_disk::Stat;
 use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{ClusterId, LogIndex, Revision, Term};
-use retcd_mvcc::{Committed, Committer};
+use retcd_mvcc::{CommittedDb, Committer};
 use retcd_wal::{Log, Scan};
 
 use super::RecoveryPlan;
@@ -54,15 +54,15 @@ pub(super) fn has_empty_db(dir: &DataDir) -> Result<bool, FatalError> {
 }
 
 /// Opens the dir's db, if it has one, without taking its lock.
-pub(super) fn inspect_db(dir: &DataDir) -> Result<Option<Committed>, FatalError> {
+pub(super) fn inspect_db(dir: &DataDir) -> Result<Option<CommittedDb>, FatalError> {
     if !has_db(dir)? {
         return Ok(None);
     }
-    Ok(Some(Committed::inspect(&**dir.disk(), &dir.snaps().db_path())?))
+    Ok(Some(CommittedDb::inspect(&**dir.disk(), &dir.snaps().db_path())?))
 }
 
 /// Whether a db has applied nothing and holds nothing.
-pub(super) fn is_blank(db: &Committed) -> Result<bool, FatalError> {
+pub(super) fn is_blank(db: &CommittedDb) -> Result<bool, FatalError> {
     if db.applied.index > LogIndex::ZERO || db.revision > Revision::FIRST || db.last_row_revision()?.is_some()
     {
         return Ok(false);
@@ -83,7 +83,7 @@ pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), FatalError> {
     let path = dir.snaps().db_path();
     if has_db(dir)? {
         let committer = Committer::open(dir.disk().clone(), &path)?;
-        if is_blank(committer.committed())? {
+        if is_blank(committer.committed_db())? {
             dir.disk().remove_file(&path)?;
         }
     } else if has_empty_db(dir)? {
@@ -96,7 +96,7 @@ pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), FatalError> {
 
 /// Whether the member has never taken part in its cluster. It syncs a hard state before it votes or
 /// acknowledges an entry, so without one it has promised nothing.
-pub(super) fn has_never_participated(scan: &Scan, db: Option<&Committed>) -> Result<bool, FatalError> {
+pub(super) fn has_never_participated(scan: &Scan, db: Option<&CommittedDb>) -> Result<bool, FatalError> {
     if scan.hard_state().raft_term() > Term::ZERO {
         return Ok(false);
     }
@@ -130,7 +130,7 @@ pub(super) fn file_ending_in(
 pub(super) fn require_no_lost_data(
     dir: &DataDir,
     identity: Identity,
-    db: Option<&Committed>,
+    db: Option<&CommittedDb>,
     scan: &Scan,
     log: &Log,
     settings: &StageSettings,

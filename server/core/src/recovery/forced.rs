@@ -89,8 +89,8 @@ impl ForceAlone {
         let mut copy = copy_as_received(committer, dir, index)?;
 
         // Entries that this member does not know to be committed may have been acknowledged by others.
-        let mut replay = Replay::new(copy.committed().clone(), cluster, settings)?;
-        for_each_chunk(wal.log(), copy.committed().applied.index + 1..index, |entries| {
+        let mut replay = Replay::new(copy.committed_db().clone(), cluster, settings)?;
+        for_each_chunk(wal.log(), copy.committed_db().applied.index + 1..index, |entries| {
             entries.iter().try_for_each(|entry| replay.apply(entry))?;
             replay.commit(&mut copy)
         })?;
@@ -104,7 +104,7 @@ impl ForceAlone {
         let stores_raft_state = cluster.effective_version().stores_raft_state();
         let mut edits = Edits::default();
         bump.add_to(&mut edits);
-        cluster.save_over(&Cluster::load(&copy.committed().reader, cluster.assumed)?, &mut edits);
+        cluster.save_over(&Cluster::load(&copy.committed_db().reader, cluster.assumed)?, &mut edits);
         edits.set(schema::CONSISTENT_INDEX, index.to_be_bytes());
         if stores_raft_state {
             edits.set(schema::TERM, term.to_be_bytes());
@@ -160,7 +160,7 @@ impl ForceAlone {
 
 /// Copies the db to where that of a leader's snapshot at `index` would arrive.
 fn copy_as_received(committer: &Committer, dir: &DataDir, index: LogIndex) -> Result<Committer, FatalError> {
-    let original = committer.committed().reader.tx();
+    let original = committer.committed_db().reader.tx();
     let mut copy = dir.snaps().receive_db(index)?;
     let mut chunk = vec![0; COPY_CHUNK_BYTES];
     for offset in (0..original.size_bytes()).step_by(COPY_CHUNK_BYTES) {

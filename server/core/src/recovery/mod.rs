@@ -81,7 +81,7 @@ impl RecoveryPlan {
         let acts_on_alarm_history = !cluster.effective_version().release(0).apply_rules().combines_alarms;
         let recalled_alarms = match &committer {
             Some(committer) if is_in_place && acts_on_alarm_history => {
-                alarm_history::recall(&scan, committer.committed())
+                alarm_history::recall(&scan, committer.committed_db())
             }
             _ => None,
         };
@@ -89,14 +89,14 @@ impl RecoveryPlan {
         let mut wal = scan.resume(log, settings.wal_options())?;
         clean_snap_dir(&dir, wal.log().last_index())?;
         let mut committer = open_db(&dir, db, committer, snapshot.log_index())?;
-        let reader = &committer.committed().reader;
+        let reader = &committer.committed_db().reader;
         if let Some(threshold) = start.defragment_free_bytes
             && reader.size_bytes() - reader.in_use_bytes() >= threshold
         {
             committer.defragment()??;
         }
 
-        let base = committer.committed().clone();
+        let base = committer.committed_db().clone();
         let tokens = SimpleTokens::new(settings.token_ttl);
         let term = wal.log().term(base.applied.index).unwrap_or_default();
         let mut machine = StateMachine::load(base, cluster, term, tokens.clone(), settings, seeds.u64(..))?;

@@ -9,7 +9,7 @@ use retcd_disk::Disk;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::v2store;
 use retcd_formats::{ClusterId, EtcdVersion, LogIndex, MemberId, raftpb, walpb};
-use retcd_mvcc::{Committed, Committer, DbReader};
+use retcd_mvcc::{CommittedDb, Committer, DbReader};
 use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
 
@@ -61,7 +61,7 @@ impl RecoveryPlan {
         let committer =
             if first_start::has_db(dir)? { Some(Committer::open(dir.disk().clone(), &db)?) } else { None };
         let scan = Scan::read_locked(dir.disk().clone(), dir.wal())?;
-        let in_place = committer.as_ref().map(|committer| &**committer.committed());
+        let in_place = committer.as_ref().map(|committer| &**committer.committed_db());
         let findings = StartFindings::for_start(dir, in_place, &scan, settings)?;
         Ok(RecoveryPlan { findings, dir: dir.clone(), scan, committer })
     }
@@ -83,7 +83,7 @@ impl StartFindings {
     /// whereas a tool that only reads shows whatever is left.
     fn for_start(
         dir: &DataDir,
-        in_place: Option<&Committed>,
+        in_place: Option<&CommittedDb>,
         scan: &Scan,
         settings: &StageSettings,
     ) -> Result<StartFindings, FatalError> {
@@ -103,7 +103,7 @@ impl StartFindings {
 
     pub(super) fn new(
         dir: &DataDir,
-        in_place: Option<&Committed>,
+        in_place: Option<&CommittedDb>,
         scan: &Scan,
         settings: &StageSettings,
     ) -> Result<StartFindings, FatalError> {
@@ -174,7 +174,7 @@ impl StartFindings {
 pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path) -> Result<(), FatalError> {
     let metadata = snapshot.metadata.clone().unwrap_or_default();
     let index = metadata.log_index();
-    let db = Committed::inspect(disk, path)?;
+    let db = CommittedDb::inspect(disk, path)?;
     let v2 = v2store::parse(snapshot.data()).map_err(|cause| FatalError::BadSnapshot { index, cause })?;
     if db.applied.index < index {
         return Err(
@@ -197,16 +197,16 @@ pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path)
 /// in this log.
 fn choose_db(
     dir: &DataDir,
-    in_place: Option<&Committed>,
+    in_place: Option<&CommittedDb>,
     index: LogIndex,
-) -> Result<(DbSource, Option<Committed>), FatalError> {
+) -> Result<(DbSource, Option<CommittedDb>), FatalError> {
     let snaps = dir.snaps();
     let received_path = snaps.received_db(index)?;
     if in_place.is_some_and(|db| db.applied.index >= index) {
         return Ok((DbSource::InPlace, None));
     }
     if let Some(path) = received_path {
-        let received = Committed::inspect(&**dir.disk(), &path)?;
+        let received = CommittedDb::inspect(&**dir.disk(), &path)?;
         let applied = received.applied.index;
         if applied < index {
             return Err(Unusable::DbBehindSnapshot { db: path, applied, index }.into());

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use retcd_mvcc::{Committed, OfflineStore};
+use retcd_mvcc::{CommittedDb, OfflineStore};
 use retcd_wal::Scan;
 
 use super::cluster_entries::for_each_chunk;
@@ -28,7 +28,7 @@ impl MemberContents {
             StartFindings::new(dir, in_place.as_ref(), &scan, settings)?;
         let base = match (db, in_place) {
             (DbSource::InPlace, Some(committed)) => Arc::new(committed),
-            (DbSource::Received(path), _) => Arc::new(Committed::inspect(&**disk, &path)?),
+            (DbSource::Received(path), _) => Arc::new(CommittedDb::inspect(&**disk, &path)?),
             _ => Replay::empty_db()?,
         };
 

@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use retcd_disk::SimDisk;
 use retcd_formats::raftpb;
-use retcd_mvcc::{Committed, Committer, DbReader, Edits, OfflineStore};
+use retcd_mvcc::{CommittedDb, Committer, DbReader, Edits, OfflineStore};
 
 use crate::apply::machine::{ApplyContext, StateMachine};
 use crate::{Alarms, AuthStore, Cluster, Contested, FatalError, PeerPrograms, SimpleTokens, StageSettings};
 
 /// The state machine by itself. What it applies stays in memory until it is committed or read.
 pub struct Replay {
-    base: Arc<Committed>,
+    base: Arc<CommittedDb>,
     machine: StateMachine,
 }
 
 impl Replay {
     /// `cluster` must be the cluster as of the db's last entry. The db's own rows may be stale.
     pub fn new(
-        base: Arc<Committed>,
+        base: Arc<CommittedDb>,
         cluster: Cluster,
         settings: &StageSettings,
     ) -> Result<Replay, FatalError> {
@@ -31,8 +31,8 @@ impl Replay {
     }
 
     /// A db that has applied nothing, in memory.
-    pub fn empty_db() -> Result<Arc<Committed>, FatalError> {
-        Ok(Committer::create(Arc::new(SimDisk::new()), "/db".as_ref())?.committed().clone())
+    pub fn empty_db() -> Result<Arc<CommittedDb>, FatalError> {
+        Ok(Committer::create(Arc::new(SimDisk::new()), "/db".as_ref())?.committed_db().clone())
     }
 
     /// Fails if a member could not load the db's members, users, roles or alarms.
@@ -59,7 +59,7 @@ impl Replay {
     /// Writes what was applied to the db that it began on.
     pub fn commit(&mut self, committer: &mut Committer) -> Result<(), FatalError> {
         commit(&mut self.machine, committer)?;
-        self.base = committer.committed().clone();
+        self.base = committer.committed_db().clone();
         Ok(())
     }
 
@@ -73,6 +73,6 @@ impl Replay {
 pub(super) fn commit(machine: &mut StateMachine, committer: &mut Committer) -> Result<(), FatalError> {
     committer.stage(machine.seal());
     committer.commit(0)?;
-    machine.store.rebase(committer.committed().clone());
+    machine.store.rebase(committer.committed_db().clone());
     Ok(())
 }

@@ -31,7 +31,7 @@ impl ResumedMember {
         settings: &StageSettings,
     ) -> Result<(), FatalError> {
         let ResumedMember { identity, cluster, entry_term, hard_state, entries } = self;
-        let db = committer.committed();
+        let db = committer.committed_db();
         let stores_raft_state = cluster.effective_version().stores_raft_state();
         let index = Some(db.applied.index.0);
         let term = Some(entry_term.0);

@@ -129,7 +129,7 @@ fn a_write_of_the_v2_api_after_the_last_snapshot_is_no_damage() {
 #[test]
 fn a_received_db_must_be_exactly_at_its_snapshot() {
     let fixture = Fixture::unpack("etcd-3.7");
-    let applied = retcd_mvcc::Committed::inspect(&retcd_disk::OsDisk, &fixture.db()).unwrap().applied.index;
+    let applied = retcd_mvcc::CommittedDb::inspect(&retcd_disk::OsDisk, &fixture.db()).unwrap().applied.index;
     let snaps = real_dir(&fixture.data_dir()).snaps();
     let check = |index: LogIndex| {
         let mut snapshot = snaps.load(snaps.list().unwrap()[0]).unwrap();

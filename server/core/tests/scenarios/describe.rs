@@ -53,7 +53,7 @@ pub fn status(shared: &SharedState) -> String {
         None => "has no leader".to_owned(),
     };
     let state = shared.state();
-    let in_db = state.view.committed().applied.index;
+    let in_db = state.view.committed_db().applied.index;
     format!(
         "{role} in term {}, commit={} applied={} db={in_db}",
         shared.term(),

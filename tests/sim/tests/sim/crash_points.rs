@@ -6,7 +6,7 @@ use std::sync::Arc;
 use retcd_core::{DataDir, RecoveryPlan, StageSettings, StartOptions};
 use retcd_disk::{Disk, DiskFault, SimDisk};
 use retcd_formats::{EtcdVersion, Member, Revision};
-use retcd_mvcc::{Committed, Edits};
+use retcd_mvcc::{CommittedDb, Edits};
 use retcd_repair::{DirContents, DirDraft, NewDir, RepairRoute, Result, Verdict};
 use retcd_sim::CrashPoints;
 use retcd_testkit::for_seeds;
@@ -51,7 +51,7 @@ fn a_member_that_loses_power_while_it_receives_a_snapshot_comes_back() {
 fn a_restored_dir_is_whole_or_absent() {
     cut_tool_everywhere(|old, new| {
         let (path, identity) = (old.snaps().db_path(), DirContents::gather(old, None)?.identity().unwrap());
-        retcd_repair::copy_db(Committed::inspect(&**old.disk(), &path)?.reader.tx(), &path, new)?;
+        retcd_repair::copy_db(CommittedDb::inspect(&**old.disk(), &path)?.reader.tx(), &path, new)?;
         let founder =
             Member { id: identity.member, peer_urls: vec!["http://member:1".into()], ..Member::default() };
         Ok(retcd_core::bootstrap_on_db(

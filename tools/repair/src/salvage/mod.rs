@@ -52,7 +52,7 @@ pub(crate) fn salvage(dir_contents: &DirContents, file: &DbFile, dir: &Path) -> 
     let mut tree = KeyTreeWalk::new(file.damaged_db.rooted_at(0)?);
     let mut holes = tree.copy_keys(root, &mut scratch)?;
 
-    let logged_puts = LoggedPuts::around(dir_contents, &*scratch.committed()?)?;
+    let logged_puts = LoggedPuts::around(dir_contents, &*scratch.committed_db()?)?;
     for correction in logged_puts.examine(dir_contents, &scratch.offline_store()?)?.corrections {
         let key = quoted(&correction.key);
         let revision = correction.row.revision.main;
@@ -69,11 +69,11 @@ pub(crate) fn salvage(dir_contents: &DirContents, file: &DbFile, dir: &Path) -> 
         refill::from_log(dir_contents, &logged_puts, holes, &mut scratch, dir, &mut report)?;
     }
     holes::fill(dir_contents, &tree, &holes, &mut scratch, &mut report)?;
-    if root.is_none() && scratch.committed()?.last_row_revision()?.is_none() {
+    if root.is_none() && scratch.committed_db()?.last_row_revision()?.is_none() {
         return Ok(None);
     }
     if report.losses.is_empty() {
-        let base = Base { origin: BaseOrigin::Db, db: scratch.committed()? };
+        let base = Base { origin: BaseOrigin::Db, db: scratch.committed_db()? };
         let flaws = audit(&base.offline_store()?)?.into_iter().map(|flaw| flaw.finding);
         let flaws = flaws.chain(confirm(dir_contents, &base)?.disagreements);
         report.losses.extend(flaws.map(|flaw| Loss::new("row-doubtful", 1, flaw.what)));
@@ -91,7 +91,7 @@ pub(crate) fn salvage(dir_contents: &DirContents, file: &DbFile, dir: &Path) -> 
             report.losses.push(Loss::new("entries-doubtful", 0, what));
         }
     }
-    let base = Base { origin: BaseOrigin::Salvage, db: scratch.committed()? };
+    let base = Base { origin: BaseOrigin::Salvage, db: scratch.committed_db()? };
     Ok(Some(Salvaged { base, reach, losses: report.losses, recoveries: report.recoveries }))
 }
 

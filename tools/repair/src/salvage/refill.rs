@@ -38,7 +38,7 @@ pub(super) fn from_log(
     dir: &Path,
     report: &mut SalvageReport,
 ) -> Result<()> {
-    let db = scratch.committed()?;
+    let db = scratch.committed_db()?;
     let offline_store = scratch.offline_store()?;
     let first = holes.partition_point(|hole| hole.rows.start.main <= offline_store.compacted());
     let Some(hole) = holes.get(first) else { return Ok(()) };
@@ -61,7 +61,7 @@ pub(super) fn from_log(
     let mut rewound = ScratchDb::create(dir_contents, &path)?;
     rewind(dir_contents, &offline_store, moment, db.applied.index, &mut rewound)?;
     let mut replay = Replay::new(
-        rewound.committed()?,
+        rewound.committed_db()?,
         membership::as_of(dir_contents, &db)?,
         &crate::for_reading(dir_contents.settings()),
     )?;

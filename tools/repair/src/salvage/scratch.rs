@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use retcd_bolt::{BucketMut, Db, Options, WriteTx};
 use retcd_formats::schema::{EtcdBucket, FixedKey};
-use retcd_mvcc::{Committed, OfflineStore};
+use retcd_mvcc::{CommittedDb, OfflineStore};
 
 use crate::{DirContents, Result};
 
@@ -49,13 +49,13 @@ impl ScratchDb {
     }
 
     /// Commits, and returns all that has been written so far.
-    pub fn committed(&mut self) -> Result<Arc<Committed>> {
+    pub fn committed_db(&mut self) -> Result<Arc<CommittedDb>> {
         self.commit()?;
-        Ok(Arc::new(Committed::of(self.db.read(), self.db.path())?))
+        Ok(Arc::new(CommittedDb::of(self.db.read(), self.db.path())?))
     }
 
     pub fn offline_store(&mut self) -> Result<OfflineStore> {
-        Ok(OfflineStore::new(self.committed()?, None)?)
+        Ok(OfflineStore::new(self.committed_db()?, None)?)
     }
 
     /// Opens a bucket for writing. It begins a transaction and creates the bucket if need be.

@@ -18,7 +18,7 @@ use retcd_formats::logpb::logged_request::{Admin, Store};
 use retcd_formats::raftpb::Entry;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{KeyValueRef, LeaseId, LogIndex, Payload, Revision, RowKey};
-use retcd_mvcc::{Committed, OfflineStore, Row};
+use retcd_mvcc::{CommittedDb, OfflineStore, Row};
 
 use crate::entries::operations;
 use crate::{DirContents, Error, Result};
@@ -75,7 +75,7 @@ pub(crate) struct Correction {
 
 impl LoggedPuts {
     /// Collects the puts of the consecutive entries on both sides of the db's last entry.
-    pub fn around(dir_contents: &DirContents, db: &Committed) -> Result<LoggedPuts> {
+    pub fn around(dir_contents: &DirContents, db: &CommittedDb) -> Result<LoggedPuts> {
         let mut logged_puts = LoggedPuts {
             hasher: RandomState::new(),
             puts: Vec::new(),

@@ -9,7 +9,7 @@ use retcd_core::{Cluster, DataDir, MemberContents, StageSettings};
 use retcd_disk::OsDisk;
 use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{EtcdVersion, Refusal, Revision};
-use retcd_mvcc::{Committed, OfflineStore};
+use retcd_mvcc::{CommittedDb, OfflineStore};
 use retcd_repair::DirContents;
 
 use super::{InputKind, InputPath};
@@ -117,7 +117,7 @@ pub(in crate::utl) fn resolve(offline_store: &OfflineStore, wanted: Revision) ->
 }
 
 /// Refuses a bbolt file of some other program.
-pub(in crate::utl) fn require_etcd_db(db: &Committed) -> Result {
+pub(in crate::utl) fn require_etcd_db(db: &CommittedDb) -> Result {
     if db.reader.has(EtcdBucket::Key)? {
         return Ok(());
     }
@@ -128,7 +128,7 @@ pub(in crate::utl) fn require_etcd_db(db: &Committed) -> Result {
 }
 
 fn read_db(path: &Path) -> Result<MemberContents> {
-    let db = Committed::inspect(&*CountingDisk::for_reading(), path)
+    let db = CommittedDb::inspect(&*CountingDisk::for_reading(), path)
         .map_err(|cause| explain_unreadable(path, cause.into()))?;
     require_etcd_db(&db)?;
     let cluster = Cluster::load(&db.reader, EtcdVersion::OLDEST)?;

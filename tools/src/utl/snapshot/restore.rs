@@ -10,7 +10,7 @@ use clap::Args;
 use retcd_config::parse_integer;
 use retcd_core::{Bump, Cluster, StageSettings};
 use retcd_formats::{EtcdVersion, Revision, Version, schema};
-use retcd_mvcc::{Committed, Edits, OfflineStore, StoreFault};
+use retcd_mvcc::{CommittedDb, Edits, OfflineStore, StoreFault};
 use retcd_snap::{Trailer, verify_backup};
 
 use super::founders::InitialClusterFlags;
@@ -75,7 +75,7 @@ impl Restore {
         let new = new_dir::begin(&root, globals.wal_dir.as_deref(), ownership, tx.size_bytes())?;
         with_progress("Copying", 3 * tx.size_bytes(), || retcd_repair::copy_db(&tx, &source, new.dir()))?;
 
-        let db = Committed::inspect(&**new.dir().disk(), &new.dir().snaps().db_path())?;
+        let db = CommittedDb::inspect(&**new.dir().disk(), &new.dir().snaps().db_path())?;
         require_etcd_db(&db)?;
         let version = version_of(&db)?;
         let stored_revision = db.revision;
@@ -184,7 +184,7 @@ fn checked_bump(count: u64, counted_from: Revision, stored_revision: Revision) -
 
 /// The etcd version that the backup is from. The new files are written as that version would write them, so
 /// that it can start on them.
-fn version_of(db: &Committed) -> Result<EtcdVersion> {
+fn version_of(db: &CommittedDb) -> Result<EtcdVersion> {
     let stated = db.reader.get(schema::STORAGE_VERSION, schema::parse_text)?;
     let oldest = if db.applied.term.is_some() { EtcdVersion::V3_5 } else { EtcdVersion::OLDEST };
     let assumed = stated.map_or(oldest, |stated| EtcdVersion::of(stated).unwrap_or(EtcdVersion::NEWEST));
@@ -192,7 +192,7 @@ fn version_of(db: &Committed) -> Result<EtcdVersion> {
 }
 
 /// A version that the db names, and for which retcd would refuse to start.
-fn unknown_version_of(db: &Committed) -> Result<Option<Version>> {
+fn unknown_version_of(db: &CommittedDb) -> Result<Option<Version>> {
     for slot in [schema::STORAGE_VERSION, schema::CLUSTER_VERSION] {
         let named = db.reader.get(slot, schema::parse_text)?;
         if named.is_some_and(|version| Cluster::require_known(version).is_err()) {

@@ -23,7 +23,7 @@ use retcd_formats::logpb::{LoggedRequest, V2Request};
 use retcd_formats::{
     FormatError, LogIndex, MemberChange, MemberId, Payload, Refusal, Revision, Term, raftpb,
 };
-use retcd_mvcc::{Applied, Batch, Committed, HeaderFields, Store, WriteAnswer};
+use retcd_mvcc::{Applied, Batch, CommittedDb, HeaderFields, Store, WriteAnswer};
 
 pub(crate) use self::admission::{AdmissionChecks, WriteAdmission};
 pub use self::admission::{WriteRequest, space_needed};
@@ -95,7 +95,7 @@ impl StateMachine {
     /// Loads the state from a db. `cluster` is the cluster as of the db's last entry, and `term` is that
     /// entry's term. The db's own membership rows may be stale, and are corrected from `cluster`.
     pub fn load(
-        base: Arc<Committed>,
+        base: Arc<CommittedDb>,
         cluster: Cluster,
         term: Term,
         tokens: SimpleTokens,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use retcd_disk::OsDisk;
 use retcd_formats::schema::{self, EtcdBucket};
-use retcd_mvcc::{Committed, StoreFault};
+use retcd_mvcc::{CommittedDb, StoreFault};
 
 /// Members commit and compact in their own time, so a difference counts only once it has lasted this long.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -33,7 +33,7 @@ pub fn assert_same_buckets(dbs: &[PathBuf]) {
 
 /// Reads the rows of a db that may be in use, less the differences that members are allowed to have.
 pub fn rows_of(db: &Path) -> Result<BucketRows, StoreFault> {
-    let reader = Committed::inspect(&OsDisk, db)?.reader;
+    let reader = CommittedDb::inspect(&OsDisk, db)?.reader;
     let mut rows = BucketRows::new();
     for bucket in EtcdBucket::ALL {
         rows.extend(reader.rows(bucket, |key, value| Ok(((bucket, key.to_vec()), value.to_vec())))?);
