@@ -10,7 +10,7 @@ use crate::FormatError;
 use crate::etcdserverpb::request_op::Request;
 use crate::etcdserverpb::{RequestOp, TxnRequest};
 use crate::logpb::LoggedRequest;
-use crate::logpb::logged_request::Store;
+use crate::logpb::logged_request::StoreRequest;
 
 /// Every walk over a transaction recurses, and up to this depth it fits an ordinary thread's stack.
 pub(crate) const DEPTH_MAX: usize = 512;
@@ -57,11 +57,11 @@ impl TxnLevel for LoggedRequest {
         if tag != LOGGED_TXN_FIELD {
             return Ok(false);
         }
-        let txn = match self.store.take() {
-            Some(Store::Txn(txn)) => txn,
+        let txn = match self.store_request.take() {
+            Some(StoreRequest::Txn(txn)) => txn,
             _ => TxnRequest::default(),
         };
-        self.store = Some(Store::Txn(merged(txn, content()?, levels_left)?));
+        self.store_request = Some(StoreRequest::Txn(merged(txn, content()?, levels_left)?));
         Ok(true)
     }
 }

@@ -8,7 +8,7 @@ use prost::encoding::{DecodeContext, decode_key, skip_field};
 use crate::authpb::UserAddOptions;
 use crate::etcdserverpb::request_op::Request;
 use crate::etcdserverpb::{Compare, TxnRequest};
-use crate::logpb::logged_request::{Admin, Store};
+use crate::logpb::logged_request::{AdminRequest, StoreRequest};
 use crate::logpb::{self, LoggedRequest, V2Request};
 use crate::nested_txn::{COMPARE_FIELD, FAILURE_FIELD, LOGGED_TXN_FIELD, NESTED_TXN_FIELD, SUCCESS_FIELD};
 use crate::raftpb::{self, EntryType};
@@ -52,8 +52,8 @@ impl Dialect {
     }
 
     pub fn encode_request(self, request: &LoggedRequest) -> Vec<u8> {
-        match &request.store {
-            Some(Store::Txn(txn)) if self == Dialect::Google && compares_a_range(txn) => {
+        match &request.store_request {
+            Some(StoreRequest::Txn(txn)) if self == Dialect::Google && compares_a_range(txn) => {
                 let mut out = Vec::with_capacity(request.encoded_len());
                 wire::put_nested(&mut out, LOGGED_TXN_FIELD, |out| encode_txn_oneof_last(txn, out));
                 let header_only = LoggedRequest { header: request.header.clone(), ..Default::default() };
@@ -114,7 +114,7 @@ impl Payload {
             match decode_key(&mut rest).ok()? {
                 (LEASE_REVOKE_FIELD, _) => {
                     let Payload::Request(request) = Payload::decode(entry).ok()? else { return None };
-                    let Store::LeaseRevoke(revoke) = request.store? else { return None };
+                    let StoreRequest::LeaseRevoke(revoke) = request.store_request? else { return None };
                     return Some(LeaseId(revoke.id));
                 }
                 (field, kind) => skip_field(kind, field, &mut rest, DecodeContext::default()).ok()?,
@@ -190,7 +190,7 @@ fn decode_request(data: Bytes) -> Result<Payload, FormatError> {
 fn decode_logged(data: Bytes) -> Result<Payload, FormatError> {
     let Nested(request) = decode("a logged request", data)?;
     match request {
-        LoggedRequest { store: Some(Store::V2(request)), .. } => Ok(Payload::V2(request)),
+        LoggedRequest { store_request: Some(StoreRequest::V2(request)), .. } => Ok(Payload::V2(request)),
         request => Ok(Payload::Request(request)),
     }
 }
@@ -208,10 +208,10 @@ impl V2Request {
     const METHODS: [&str; 7] = ["PUT", "POST", "DELETE", "GET", "HEAD", "QGET", "SYNC"];
 
     /// The v2 form of a request that sets member attributes or the cluster version; `None` for others.
-    pub fn from_admin(id: u64, request: &Admin) -> Option<V2Request> {
+    pub fn from_admin(id: u64, request: &AdminRequest) -> Option<V2Request> {
         let (path, value) = match request {
-            Admin::ClusterVersionSet(set) => (v2store::VERSION_PATH.to_owned(), set.version.clone()),
-            Admin::MemberAttributesSet(set) => {
+            AdminRequest::ClusterVersionSet(set) => (v2store::VERSION_PATH.to_owned(), set.version.clone()),
+            AdminRequest::MemberAttributesSet(set) => {
                 let attributes = set.attributes.as_ref().map(Attributes::from).unwrap_or_default();
                 (v2store::attributes_path(MemberId(set.member_id)), go_json::to_string(&attributes))
             }
@@ -239,7 +239,7 @@ impl V2Request {
     }
 
     /// The inverse of [`V2Request::from_admin`].
-    pub fn to_admin(&self) -> Result<Option<Admin>, FormatError> {
+    pub fn to_admin(&self) -> Result<Option<AdminRequest>, FormatError> {
         let path = String::from_utf8_lossy(self.path());
         let is_conditional =
             self.prev_exist.is_some() || self.prev_index() > 0 || !self.prev_value().is_empty();
@@ -248,7 +248,7 @@ impl V2Request {
         }
         if path == v2store::VERSION_PATH {
             let version = String::from_utf8_lossy(self.value()).into_owned();
-            return Ok(Some(Admin::ClusterVersionSet(logpb::SetVersion { version })));
+            return Ok(Some(AdminRequest::ClusterVersionSet(logpb::SetVersion { version })));
         }
         let Some(member) = v2store::member_of_attributes_path(&path) else { return Ok(None) };
         let attributes = match go_json::parse::<Attributes>("a member's attributes", self.value()) {
@@ -258,7 +258,10 @@ impl V2Request {
             // key.
             Err(_) => return Ok(None),
         };
-        Ok(Some(Admin::MemberAttributesSet(logpb::SetMemberAttributes { member_id: member.0, attributes })))
+        Ok(Some(AdminRequest::MemberAttributesSet(logpb::SetMemberAttributes {
+            member_id: member.0,
+            attributes,
+        })))
     }
 
     /// Whether applying it can change v2 keys. `SYNC` expires them.

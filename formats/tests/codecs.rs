@@ -3,7 +3,7 @@
 use prost::Message;
 use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::{AuthEnableRequest, Compare, PutRequest, TxnRequest};
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::logpb::{LoggedRequest, RequestHeader, SetVersion, V2Request};
 use retcd_formats::raftpb::EntryType;
 use retcd_formats::*;
@@ -55,11 +55,14 @@ fn membership_changes_round_trip() {
 #[test]
 fn the_header_follows_a_put_and_precedes_an_auth_request() {
     let header = Some(RequestHeader { id: 1, ..Default::default() });
-    let put = Some(Store::Put(PutRequest { key: "k".into(), ..Default::default() }));
-    let put = LoggedRequest { header: header.clone(), store: put, ..Default::default() };
+    let put = Some(StoreRequest::Put(PutRequest { key: "k".into(), ..Default::default() }));
+    let put = LoggedRequest { header: header.clone(), store_request: put, ..Default::default() };
     assert_eq!(Dialect::Gogo.encode_request(&put), b"\x22\x03\x0a\x01k\xa2\x06\x02\x08\x01");
-    let enable =
-        LoggedRequest { header, admin: Some(Admin::AuthEnable(AuthEnableRequest {})), ..Default::default() };
+    let enable = LoggedRequest {
+        header,
+        admin_request: Some(AdminRequest::AuthEnable(AuthEnableRequest {})),
+        ..Default::default()
+    };
     assert_eq!(Dialect::Gogo.encode_request(&enable), b"\xa2\x06\x02\x08\x01\xc2\x3e\x00");
 }
 
@@ -74,14 +77,14 @@ fn the_dialects_differ_in_zeros_and_in_the_place_of_a_oneof() {
     let compare =
         Compare { range_end: "z".into(), target_union: Some(TargetUnion::Version(0)), ..Default::default() };
     let txn = TxnRequest { compare: vec![compare], ..Default::default() };
-    let request = LoggedRequest { store: Some(Store::Txn(txn)), ..Default::default() };
+    let request = LoggedRequest { store_request: Some(StoreRequest::Txn(txn)), ..Default::default() };
     assert_eq!(Dialect::Gogo.encode_request(&request), b"\x32\x08\x0a\x06\x20\x00\x82\x04\x01z");
     assert_eq!(Dialect::Google.encode_request(&request), b"\x32\x08\x0a\x06\x82\x04\x01z\x20\x00");
 }
 
 #[test]
 fn a_bare_v2_request_is_recognised() {
-    let set = Admin::ClusterVersionSet(SetVersion { version: "3.4.0".to_owned() });
+    let set = AdminRequest::ClusterVersionSet(SetVersion { version: "3.4.0".to_owned() });
     let data = V2Request::from_admin(9, &set).unwrap().encode_to_vec();
     let entry = Dialect::Gogo.entry(EntryType::EntryNormal, Term(1), LogIndex(1), data.into());
     let Payload::V2(request) = Payload::decode(&entry).unwrap() else { panic!("not taken for v2") };

@@ -5,7 +5,7 @@
 
 use retcd_formats::etcdserverpb::TxnRequest;
 use retcd_formats::etcdserverpb::request_op::Request;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{EtcdVersion, Release};
 
 use crate::{AppliedState, Caller, SharedState, WriteRequest};
@@ -20,13 +20,13 @@ pub(crate) fn needs_fresh_state(
     let version = state.cluster.effective_version();
     let has_lax_member = || version == EtcdVersion::V3_4 || shared.peer_might_run(lacks_a_check);
     match write {
-        WriteRequest::Store(Store::Txn(txn))
+        WriteRequest::Store(StoreRequest::Txn(txn))
             if retcd_mvcc::reads_history(txn) && version < EtcdVersion::V3_7 =>
         {
             true
         }
-        WriteRequest::Store(Store::Txn(txn)) if nests(txn) => has_lax_member(),
-        WriteRequest::Store(Store::Txn(txn))
+        WriteRequest::Store(StoreRequest::Txn(txn)) if nests(txn) => has_lax_member(),
+        WriteRequest::Store(StoreRequest::Txn(txn))
             if puts_on_a_lease(txn) && state.auth.permit_admin(caller).is_err() =>
         {
             has_lax_member()

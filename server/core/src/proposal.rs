@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 use prost::Message;
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::logpb::{LoggedRequest, RequestHeader, V2Request};
 use retcd_formats::raftpb::EntryType;
 use retcd_formats::{MemberChange, Refusal};
@@ -16,8 +16,8 @@ use crate::{Caller, ROOT, SharedState, WriteRequest};
 /// A request for the log, of either kind. [`WriteRequest`] is its borrowed form.
 #[derive(Clone)]
 pub enum LoggedChange {
-    Store(Store),
-    Admin(Admin),
+    Store(StoreRequest),
+    Admin(AdminRequest),
 }
 
 /// An entry that has no index yet.
@@ -44,8 +44,14 @@ impl Proposal {
         let version = shared.state().cluster.effective_version();
         let username = caller.name.to_vec().into();
         let header = Some(RequestHeader { id, username, auth_revision: caller.auth_revision });
-        let encode =
-            |store, admin| version.dialect().encode_request(&LoggedRequest { id: 0, store, header, admin });
+        let encode = |store, admin| {
+            version.dialect().encode_request(&LoggedRequest {
+                id: 0,
+                store_request: store,
+                header,
+                admin_request: admin,
+            })
+        };
         let data = match change {
             LoggedChange::Store(request) => encode(Some(request), None),
             // etcd 3.4 logs the requests that concern the cluster as writes to its v2 store.

@@ -9,7 +9,7 @@ use std::fmt::Write as _;
 use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest};
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::{LeaseId, Payload, raftpb};
 
 use crate::WriteRequest;
@@ -44,7 +44,7 @@ pub fn of_entry(entry: &raftpb::Entry) -> Option<String> {
             .store
             .as_ref()
             .map(WriteRequest::Store)
-            .or(request.admin.as_ref().map(WriteRequest::Admin));
+            .or(request.admin_request.as_ref().map(WriteRequest::Admin));
         write.map(of_write)
     });
     described.ok()?
@@ -71,52 +71,56 @@ impl RequestText {
         text.0
     }
 
-    fn store(&mut self, request: &Store) {
+    fn store(&mut self, request: &StoreRequest) {
         match request {
-            Store::Range(range) => self.nested("range", |text| text.range(range)),
-            Store::Put(put) => self.nested("put", |text| text.put(put)),
-            Store::DeleteRange(delete) => self.nested("delete_range", |text| text.delete_range(delete)),
-            Store::Txn(txn) => self.nested("txn", |text| text.txn(txn)),
-            Store::Compaction(compaction) => {
+            StoreRequest::Range(range) => self.nested("range", |text| text.range(range)),
+            StoreRequest::Put(put) => self.nested("put", |text| text.put(put)),
+            StoreRequest::DeleteRange(delete) => {
+                self.nested("delete_range", |text| text.delete_range(delete))
+            }
+            StoreRequest::Txn(txn) => self.nested("txn", |text| text.txn(txn)),
+            StoreRequest::Compaction(compaction) => {
                 self.nested("compaction", |text| text.number("revision", compaction.revision))
             }
-            Store::LeaseGrant(grant) => self.nested("lease_grant", |text| {
+            StoreRequest::LeaseGrant(grant) => self.nested("lease_grant", |text| {
                 text.number("ttl", grant.ttl);
                 text.lease(LeaseId(grant.id));
             }),
-            Store::LeaseRevoke(revoke) => self.nested("lease_revoke", |text| text.lease(LeaseId(revoke.id))),
-            Store::Alarm(alarm) => self.nested("alarm", |text| {
+            StoreRequest::LeaseRevoke(revoke) => {
+                self.nested("lease_revoke", |text| text.lease(LeaseId(revoke.id)))
+            }
+            StoreRequest::Alarm(alarm) => self.nested("alarm", |text| {
                 text.word("action", alarm.action().as_str_name());
                 text.word("alarm", alarm.alarm().as_str_name());
             }),
-            Store::LeaseCheckpoint(_) => self.nested("lease_checkpoint", |_| {}),
-            Store::V2(_) => self.nested("v2", |_| {}),
+            StoreRequest::LeaseCheckpoint(_) => self.nested("lease_checkpoint", |_| {}),
+            StoreRequest::V2(_) => self.nested("v2", |_| {}),
         }
     }
 
-    fn admin(&mut self, request: &Admin) {
+    fn admin(&mut self, request: &AdminRequest) {
         let (kind, user, role): (_, &[u8], &[u8]) = match request {
-            Admin::AuthEnable(_) => ("auth_enable", b"", b""),
-            Admin::AuthDisable(_) => ("auth_disable", b"", b""),
-            Admin::AuthStatus(_) => ("auth_status", b"", b""),
-            Admin::Authenticate(login) => ("authenticate", &login.name, b""),
-            Admin::UserAdd(add) => ("auth_user_add", &add.name, b""),
-            Admin::UserDelete(user) => ("auth_user_delete", &user.name, b""),
-            Admin::UserGet(user) => ("auth_user_get", &user.name, b""),
-            Admin::UserChangePassword(change) => ("auth_user_change_password", &change.name, b""),
-            Admin::UserGrantRole(grant) => ("auth_user_grant_role", &grant.user, &grant.role),
-            Admin::UserRevokeRole(revoke) => ("auth_user_revoke_role", &revoke.name, &revoke.role),
-            Admin::UserList(_) => ("auth_user_list", b"", b""),
-            Admin::RoleList(_) => ("auth_role_list", b"", b""),
-            Admin::RoleAdd(role) => ("auth_role_add", b"", &role.name),
-            Admin::RoleDelete(named) => ("auth_role_delete", b"", &named.role),
-            Admin::RoleGet(named) => ("auth_role_get", b"", &named.role),
-            Admin::RoleGrantPermission(grant) => ("auth_role_grant_permission", b"", &grant.name),
-            Admin::RoleRevokePermission(revoke) => ("auth_role_revoke_permission", b"", &revoke.role),
-            Admin::ClusterVersionSet(_) => ("cluster_version_set", b"", b""),
-            Admin::MemberAttributesSet(_) => ("cluster_member_attr_set", b"", b""),
-            Admin::DowngradeSet(_) => ("downgrade_info_set", b"", b""),
-            Admin::DowngradeVersionTest(_) => ("downgrade_version_test", b"", b""),
+            AdminRequest::AuthEnable(_) => ("auth_enable", b"", b""),
+            AdminRequest::AuthDisable(_) => ("auth_disable", b"", b""),
+            AdminRequest::AuthStatus(_) => ("auth_status", b"", b""),
+            AdminRequest::Authenticate(login) => ("authenticate", &login.name, b""),
+            AdminRequest::UserAdd(add) => ("auth_user_add", &add.name, b""),
+            AdminRequest::UserDelete(user) => ("auth_user_delete", &user.name, b""),
+            AdminRequest::UserGet(user) => ("auth_user_get", &user.name, b""),
+            AdminRequest::UserChangePassword(change) => ("auth_user_change_password", &change.name, b""),
+            AdminRequest::UserGrantRole(grant) => ("auth_user_grant_role", &grant.user, &grant.role),
+            AdminRequest::UserRevokeRole(revoke) => ("auth_user_revoke_role", &revoke.name, &revoke.role),
+            AdminRequest::UserList(_) => ("auth_user_list", b"", b""),
+            AdminRequest::RoleList(_) => ("auth_role_list", b"", b""),
+            AdminRequest::RoleAdd(role) => ("auth_role_add", b"", &role.name),
+            AdminRequest::RoleDelete(named) => ("auth_role_delete", b"", &named.role),
+            AdminRequest::RoleGet(named) => ("auth_role_get", b"", &named.role),
+            AdminRequest::RoleGrantPermission(grant) => ("auth_role_grant_permission", b"", &grant.name),
+            AdminRequest::RoleRevokePermission(revoke) => ("auth_role_revoke_permission", b"", &revoke.role),
+            AdminRequest::ClusterVersionSet(_) => ("cluster_version_set", b"", b""),
+            AdminRequest::MemberAttributesSet(_) => ("cluster_member_attr_set", b"", b""),
+            AdminRequest::DowngradeSet(_) => ("downgrade_info_set", b"", b""),
+            AdminRequest::DowngradeVersionTest(_) => ("downgrade_version_test", b"", b""),
         };
         self.nested(kind, |text| {
             text.quoted("name", user);
@@ -280,7 +284,10 @@ mod tests {
             r#"compare:<target:VALUE key:"a"> success:<request_put:<key:"\"\n\xff" value_size:6 lease:1f>>"#
         );
         let add = UserAdd { name: "app".into(), password: "secret".into(), ..Default::default() };
-        assert_eq!(of_write(WriteRequest::Admin(&Admin::UserAdd(add))), r#"auth_user_add:<name:"app">"#);
+        assert_eq!(
+            of_write(WriteRequest::Admin(&AdminRequest::UserAdd(add))),
+            r#"auth_user_add:<name:"app">"#
+        );
         assert_eq!(of_name(b"caf\xc3\xa9\xff"), "caf\u{e9}\\xff");
     }
 

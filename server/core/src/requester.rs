@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_channel::oneshot;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, LeaseTimeToLiveResponse, ResponseHeader};
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{LeaseId, Refusal, Term};
 use retcd_mvcc::RenewalOutcome;
 
@@ -43,7 +43,7 @@ impl Requester {
     }
 
     /// Refuses a request for which the db has no room, and raises the NOSPACE alarm.
-    pub async fn check_quota(&self, request: &Store) -> Result<(), Refusal> {
+    pub async fn check_quota(&self, request: &StoreRequest) -> Result<(), Refusal> {
         let needed_bytes = space_needed(request);
         if needed_bytes == 0 {
             return Ok(());
@@ -127,7 +127,8 @@ impl Requester {
         );
         let request = AlarmRequest { action: AlarmAction::Activate.into(), member_id, alarm };
         // If this fails, the next write tries again.
-        self.propose(Proposal::of_root(&self.shared, LoggedChange::Store(Store::Alarm(request)))).await;
+        self.propose(Proposal::of_root(&self.shared, LoggedChange::Store(StoreRequest::Alarm(request))))
+            .await;
     }
 }
 

@@ -16,7 +16,7 @@ use retcd_formats::authpb::UserAddOptions;
 use retcd_formats::etcdserverpb::{
     AuthRoleGetResponse, AuthStatusResponse, AuthenticateResponse, ResponseHeader,
 };
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::logpb::{Login, Named, NamedRole, PasswordChange, PermissionGrant, UserAdd};
 use retcd_formats::{Refusal, Release, wire};
 
@@ -54,7 +54,7 @@ impl AuthService {
     }
 
     /// Proposes a change of users or roles in the caller's name. Apply checks the caller's permissions.
-    pub async fn change(&self, who: &CallCredentials, request: Admin) -> Result<GrpcReply> {
+    pub async fn change(&self, who: &CallCredentials, request: AdminRequest) -> Result<GrpcReply> {
         let user = self.access.identify(who).await?;
         writes::propose_small(&self.handle, LoggedChange::Admin(request), user.caller())
             .await
@@ -73,7 +73,7 @@ impl AuthService {
         } else {
             self.hash_password(who, &mut request.password, &mut request.hashed_password).await?;
         }
-        self.change(who, Admin::UserAdd(request)).await
+        self.change(who, AdminRequest::UserAdd(request)).await
     }
 
     pub async fn change_password(
@@ -91,12 +91,12 @@ impl AuthService {
                 "etcd 3.4 cannot take a hashed password; send the password itself",
             ));
         }
-        self.change(who, Admin::UserChangePassword(request)).await
+        self.change(who, AdminRequest::UserChangePassword(request)).await
     }
 
     pub async fn add_role(&self, who: &CallCredentials, request: Named) -> Result<GrpcReply> {
         retcd_core::check_name(&request.name)?;
-        self.change(who, Admin::RoleAdd(request)).await
+        self.change(who, AdminRequest::RoleAdd(request)).await
     }
 
     pub async fn grant_permission(
@@ -113,7 +113,7 @@ impl AuthService {
                 return Err(CallError::new(Code::FailedPrecondition, cause));
             }
         }
-        self.change(who, Admin::RoleGrantPermission(request)).await
+        self.change(who, AdminRequest::RoleGrantPermission(request)).await
     }
 
     pub async fn log_in(&self, request: Login) -> Result<GrpcReply> {
@@ -149,8 +149,11 @@ impl AuthService {
                 TokenProvider::Simple => random_letters()?,
                 TokenProvider::Signed(_) => String::new(),
             };
-            let login =
-                Admin::Authenticate(Login { name: name.clone(), password: Bytes::new(), simple_token });
+            let login = AdminRequest::Authenticate(Login {
+                name: name.clone(),
+                password: Bytes::new(),
+                simple_token,
+            });
             let answer =
                 writes::propose_small(&self.handle, LoggedChange::Admin(login), Caller::default()).await?;
             // If the password has changed meanwhile, nobody may get a token for the old one.

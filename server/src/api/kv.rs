@@ -9,7 +9,7 @@ use retcd_core::{LoggedChange, request_text};
 use retcd_formats::etcdserverpb::{
     CompactionRequest, CompactionResponse, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
 };
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{KeyRange, Nested, Refusal, Revision, TxnSize};
 use retcd_mvcc::{RangeCursor, validate};
 use retcd_net::UnsentBytes;
@@ -118,7 +118,7 @@ impl KvService {
         unsent: &UnsentBytes,
     ) -> Result<GrpcReply> {
         let valid = validate::put(&request);
-        let request = Store::Put(request);
+        let request = StoreRequest::Put(request);
         // A quota error takes precedence over a validation error.
         self.handle.requester.check_quota(&request).await?;
         valid?;
@@ -132,7 +132,7 @@ impl KvService {
         unsent: &UnsentBytes,
     ) -> Result<GrpcReply> {
         validate::delete_range(&request)?;
-        self.write(who, Store::DeleteRange(request), unsent).await
+        self.write(who, StoreRequest::DeleteRange(request), unsent).await
     }
 
     /// Runs a client's transaction. Decoding can take far more memory than the message, so that is reserved
@@ -163,7 +163,7 @@ impl KvService {
             let answer = Box::pin(self.buffered_reads.answer(ReadRequest::Txn(request), user)).await?;
             return Ok(answer.into_reply());
         }
-        let request = Store::Txn(request);
+        let request = StoreRequest::Txn(request);
         // A quota error takes precedence over a validation error.
         self.handle.requester.check_quota(&request).await?;
         valid?;
@@ -172,7 +172,7 @@ impl KvService {
 
     pub async fn compact(&self, who: &CallCredentials, request: CompactionRequest) -> Result<GrpcReply> {
         let user = self.access.require_root(who).await?;
-        let compaction = LoggedChange::Store(Store::Compaction(request));
+        let compaction = LoggedChange::Store(StoreRequest::Compaction(request));
         let answer = writes::propose_small(&self.handle, compaction, user.caller()).await?;
         if !request.physical {
             return Ok(GrpcReply::encoded(answer));
@@ -182,7 +182,12 @@ impl KvService {
         Ok(GrpcReply::of(&CompactionResponse { header }))
     }
 
-    async fn write(&self, who: &CallCredentials, request: Store, unsent: &UnsentBytes) -> Result<GrpcReply> {
+    async fn write(
+        &self,
+        who: &CallCredentials,
+        request: StoreRequest,
+        unsent: &UnsentBytes,
+    ) -> Result<GrpcReply> {
         let user = self.access.identify(who).await?;
         let answer = writes::propose(&self.handle, LoggedChange::Store(request), user.caller()).await?;
         self.write_answers.reply(answer, unsent).await

@@ -10,7 +10,7 @@ use retcd_formats::etcdserverpb::{
     LeaseGrantRequest, LeaseKeepAliveRequest, LeaseKeepAliveResponse, LeaseLeasesResponse,
     LeaseRevokeRequest, LeaseStatus, LeaseTimeToLiveRequest, LeaseTimeToLiveResponse, ResponseHeader,
 };
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{KeyRange, LeaseId, Refusal};
 use retcd_peer::{PeerClient, QueryError};
 use tokio::time::{sleep, timeout};
@@ -44,7 +44,7 @@ impl LeaseService {
             request.id = self.handle.shared.request_ids.next() as i64 & i64::MAX;
         }
         let ttl_secs = request.ttl;
-        let request = Store::LeaseGrant(request);
+        let request = StoreRequest::LeaseGrant(request);
         self.handle.requester.check_quota(&request).await?;
         let user = self.access.require_user(who).await?;
         let answer =
@@ -59,7 +59,7 @@ impl LeaseService {
         request: LeaseRevokeRequest,
     ) -> Result<GrpcReply> {
         let user = self.access.require_user(who).await?;
-        let revoke = LoggedChange::Store(Store::LeaseRevoke(request));
+        let revoke = LoggedChange::Store(StoreRequest::LeaseRevoke(request));
         super::writes::propose_small(&self.handle, revoke, user.caller()).await.map(GrpcReply::encoded)
     }
 

@@ -15,7 +15,7 @@ use retcd_formats::etcdserverpb::{
     ResponseHeader, StatusResponse,
 };
 use retcd_formats::logpb::SetDowngrade;
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::{EtcdVersion, MemberId, Refusal, Revision, Version};
 use retcd_mvcc::KvHash;
 use retcd_peer::PeerClient;
@@ -105,7 +105,7 @@ impl MaintenanceService {
         AlarmAction::try_from(request.action).and(AlarmType::try_from(request.alarm)).map_err(|error| {
             CallError::new(Code::InvalidArgument, format_args!("etcdserver: alarm request has an {error}"))
         })?;
-        writes::propose_small(&self.handle, LoggedChange::Store(Store::Alarm(request)), user.caller())
+        writes::propose_small(&self.handle, LoggedChange::Store(StoreRequest::Alarm(request)), user.caller())
             .await
             .map(GrpcReply::encoded)
     }
@@ -236,7 +236,7 @@ impl MaintenanceService {
             Some(SetDowngrade::default())
         };
         if let Some(change) = change {
-            self.handle.propose_as_root(LoggedChange::Admin(Admin::DowngradeSet(change))).await?;
+            self.handle.propose_as_root(LoggedChange::Admin(AdminRequest::DowngradeSet(change))).await?;
         }
         Ok(GrpcReply::of(&DowngradeResponse { header: self.header(), version: current.to_string() }))
     }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use retcd_config::MemberConfig;
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::{GrpcMethod, Refusal};
 use retcd_net::UnsentBytes;
 use retcd_peer::PeerClient;
@@ -180,19 +180,27 @@ impl Api {
             GrpcMethod::RoleAdd => accounts.add_role(who, requests.only().await?).await,
             GrpcMethod::RoleGet => accounts.role(who, requests.only().await?).await,
             GrpcMethod::RoleList => accounts.roles(who).await,
-            GrpcMethod::AuthEnable => accounts.change(who, Admin::AuthEnable(requests.only().await?)).await,
-            GrpcMethod::AuthDisable => accounts.change(who, Admin::AuthDisable(requests.only().await?)).await,
-            GrpcMethod::UserDelete => accounts.change(who, Admin::UserDelete(requests.only().await?)).await,
+            GrpcMethod::AuthEnable => {
+                accounts.change(who, AdminRequest::AuthEnable(requests.only().await?)).await
+            }
+            GrpcMethod::AuthDisable => {
+                accounts.change(who, AdminRequest::AuthDisable(requests.only().await?)).await
+            }
+            GrpcMethod::UserDelete => {
+                accounts.change(who, AdminRequest::UserDelete(requests.only().await?)).await
+            }
             GrpcMethod::UserGrantRole => {
-                accounts.change(who, Admin::UserGrantRole(requests.only().await?)).await
+                accounts.change(who, AdminRequest::UserGrantRole(requests.only().await?)).await
             }
             GrpcMethod::UserRevokeRole => {
-                accounts.change(who, Admin::UserRevokeRole(requests.only().await?)).await
+                accounts.change(who, AdminRequest::UserRevokeRole(requests.only().await?)).await
             }
-            GrpcMethod::RoleDelete => accounts.change(who, Admin::RoleDelete(requests.only().await?)).await,
+            GrpcMethod::RoleDelete => {
+                accounts.change(who, AdminRequest::RoleDelete(requests.only().await?)).await
+            }
             GrpcMethod::RoleGrantPermission => accounts.grant_permission(who, requests.only().await?).await,
             GrpcMethod::RoleRevokePermission => {
-                accounts.change(who, Admin::RoleRevokePermission(requests.only().await?)).await
+                accounts.change(who, AdminRequest::RoleRevokePermission(requests.only().await?)).await
             }
 
             GrpcMethod::Lock => recipes.lock(who, requests.only().await?).await,

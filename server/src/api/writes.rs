@@ -5,7 +5,7 @@
 
 use retcd_core::{Caller, LoggedChange, WriteRequest, request_text};
 use retcd_formats::Release;
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_mvcc::WriteAnswer;
 
 use crate::grpc::{CallError, Code, Result};
@@ -31,15 +31,19 @@ pub async fn propose_small(
 /// etcd 3.7 stops at a logged name that is not UTF-8, and cannot start again.
 fn check_encoding(handle: &MemberHandle, write: WriteRequest<'_>, caller: Caller<'_>) -> Result<()> {
     let strings: [&[u8]; 2] = match write {
-        WriteRequest::Admin(Admin::UserAdd(add)) => [&add.name, &add.password],
-        WriteRequest::Admin(Admin::UserChangePassword(change)) => [&change.name, &change.hashed_password],
-        WriteRequest::Admin(Admin::UserDelete(named) | Admin::RoleAdd(named)) => [&named.name, b""],
-        WriteRequest::Admin(Admin::UserGrantRole(grant)) => [&grant.user, &grant.role],
-        WriteRequest::Admin(Admin::UserRevokeRole(revoke)) => [&revoke.name, &revoke.role],
-        WriteRequest::Admin(Admin::RoleDelete(named)) => [&named.role, b""],
-        WriteRequest::Admin(Admin::RoleGrantPermission(grant)) => [&grant.name, b""],
-        WriteRequest::Admin(Admin::RoleRevokePermission(revoke)) => [&revoke.role, b""],
-        WriteRequest::Admin(Admin::Authenticate(login)) => [&login.name, b""],
+        WriteRequest::Admin(AdminRequest::UserAdd(add)) => [&add.name, &add.password],
+        WriteRequest::Admin(AdminRequest::UserChangePassword(change)) => {
+            [&change.name, &change.hashed_password]
+        }
+        WriteRequest::Admin(AdminRequest::UserDelete(named) | AdminRequest::RoleAdd(named)) => {
+            [&named.name, b""]
+        }
+        WriteRequest::Admin(AdminRequest::UserGrantRole(grant)) => [&grant.user, &grant.role],
+        WriteRequest::Admin(AdminRequest::UserRevokeRole(revoke)) => [&revoke.name, &revoke.role],
+        WriteRequest::Admin(AdminRequest::RoleDelete(named)) => [&named.role, b""],
+        WriteRequest::Admin(AdminRequest::RoleGrantPermission(grant)) => [&grant.name, b""],
+        WriteRequest::Admin(AdminRequest::RoleRevokePermission(revoke)) => [&revoke.role, b""],
+        WriteRequest::Admin(AdminRequest::Authenticate(login)) => [&login.name, b""],
         _ => [b"", b""],
     };
     if strings.into_iter().chain([caller.name]).all(|string| str::from_utf8(string).is_ok()) {

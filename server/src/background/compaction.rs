@@ -8,7 +8,7 @@ use retcd_config::AutoCompaction;
 use retcd_core::LoggedChange;
 use retcd_formats::Revision;
 use retcd_formats::etcdserverpb::CompactionRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 
 use crate::runtime::MemberHandle;
 
@@ -30,7 +30,8 @@ pub async fn run(handle: MemberHandle, policy: AutoCompaction) {
             && let Some(term) = handle.shared.leading_term()
         {
             tracing::info!(revision = revision.0, "starting auto {mode} compaction");
-            let request = Store::Compaction(CompactionRequest { revision: revision.0, physical: false });
+            let request =
+                StoreRequest::Compaction(CompactionRequest { revision: revision.0, physical: false });
             match handle.propose_as_leader(LoggedChange::Store(request), term).await {
                 Ok(_) => {
                     schedule.compacted(handle.now());

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use retcd_core::LoggedChange;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{MemberId, Revision};
 use retcd_mvcc::KvHash;
 use retcd_peer::PeerClient;
@@ -120,7 +120,8 @@ impl CorruptionChecker {
                 member_id: suspect.0,
                 alarm: AlarmType::Corrupt.into(),
             };
-            if let Err(error) = self.handle.propose_as_root(LoggedChange::Store(Store::Alarm(request))).await
+            if let Err(error) =
+                self.handle.propose_as_root(LoggedChange::Store(StoreRequest::Alarm(request))).await
             {
                 tracing::warn!(%error, "failed to raise the CORRUPT alarm");
                 return false;

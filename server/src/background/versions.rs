@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use retcd_core::{Cluster, LoggedChange, UNDECIDED_VERSION};
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::logpb::{SetDowngrade, SetVersion};
 use retcd_formats::{EtcdVersion, Term, Version};
 use retcd_peer::PeerClient;
@@ -49,7 +49,7 @@ impl VersionMonitor {
             }
             Some(from) => tracing::info!(%from, to = %next, "updating cluster version using v3 API"),
         }
-        let request = Admin::ClusterVersionSet(SetVersion { version: next.to_string() });
+        let request = AdminRequest::ClusterVersionSet(SetVersion { version: next.to_string() });
         let is_applied = self.propose(request, term).await;
         if is_applied {
             tracing::info!("cluster-version" = %next, "cluster version is updated");
@@ -68,7 +68,7 @@ impl VersionMonitor {
                     .is_some_and(|peers| peers.iter().all(|version| *version == target));
             if is_done {
                 tracing::info!("cluster-version" = %target, "the cluster has been downgraded");
-                self.propose(Admin::DowngradeSet(SetDowngrade::default()), term).await;
+                self.propose(AdminRequest::DowngradeSet(SetDowngrade::default()), term).await;
             }
         }
     }
@@ -114,7 +114,7 @@ impl VersionMonitor {
 
     /// Proposes a request as the leader of `term`, and returns whether it was applied. If not, a later round
     /// tries again.
-    async fn propose(&self, request: Admin, term: Term) -> bool {
+    async fn propose(&self, request: AdminRequest, term: Term) -> bool {
         let outcome = self.handle.propose_as_leader(LoggedChange::Admin(request), term).await;
         if let Err(error) = &outcome {
             tracing::warn!(%error, "failed to update cluster version");

@@ -5,7 +5,7 @@
 use retcd_config::MemberConfig;
 use retcd_core::LoggedChange;
 use retcd_formats::logpb::SetMemberAttributes;
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::{Attributes, Refusal};
 
 use crate::runtime::MemberHandle;
@@ -16,7 +16,8 @@ pub async fn publish(handle: &MemberHandle, config: &MemberConfig) -> Result<(),
     let mut client_urls: Vec<_> = config.advertise_client_urls.iter().map(ToString::to_string).collect();
     client_urls.sort();
     let attributes = Some(Attributes { name: config.name.clone(), client_urls: client_urls.clone() }.into());
-    let request = Admin::MemberAttributesSet(SetMemberAttributes { member_id: handle.id().0, attributes });
+    let request =
+        AdminRequest::MemberAttributesSet(SetMemberAttributes { member_id: handle.id().0, attributes });
     let is_published = |state: &retcd_core::AppliedState| state.cluster.member(handle.id()).is_some();
     loop {
         // A forwarded proposal is lost if the leader fails, so this does not wait for the whole request

@@ -9,7 +9,7 @@ use prost::Message;
 use retcd_formats::etcdserverpb::request_op::Request as Operation;
 use retcd_formats::etcdserverpb::{PutRequest, RequestOp, TxnRequest};
 use retcd_formats::logpb::LoggedRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{MemberChange, MemberId, Payload, raftpb};
 use retcd_gateway::JsonGateway;
 use retcd_net::{Body, Handler, Remote};
@@ -47,7 +47,7 @@ fn sample_streams() -> Vec<Vec<u8>> {
         key: "k".into(),
         ..Default::default()
     }))));
-    let request = LoggedRequest { store: Some(Store::Txn(nested)), ..Default::default() };
+    let request = LoggedRequest { store_request: Some(StoreRequest::Txn(nested)), ..Default::default() };
     let change =
         MemberChange::Promote(MemberId(3)).to_conf_change(1, retcd_formats::EtcdVersion::NEWEST.dialect());
     let entry = |kind: raftpb::EntryType, data: Vec<u8>| raftpb::Entry {

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use retcd_core::{AppliedState, FatalError, LoggedChange, Proposal, Requester, SharedState, WriteOutcome};
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{LeaseId, Refusal};
 
 use crate::history::{CallStart, SimHistory, as_fatal};
@@ -167,7 +167,7 @@ fn check(
                 Err(refusal) => Err(refusal),
             };
             history.answered(start, id, index, &answer);
-            if let LoggedChange::Store(Store::LeaseGrant(grant)) = change
+            if let LoggedChange::Store(StoreRequest::LeaseGrant(grant)) = change
                 && answer.is_ok()
             {
                 history.lease_promised(start, grant.id);

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use retcd_core::{LoggedChange, StageSettings};
 use retcd_disk::{DiskFault, SimDisk};
 use retcd_formats::etcdserverpb::CompactionRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::mvccpb::KeyValue;
 use retcd_formats::{EtcdVersion, Revision};
 
@@ -100,7 +100,7 @@ impl CrashPoints {
         } else if millis == COMPACTION_MILLIS {
             let request =
                 CompactionRequest { revision: world.history.model.revision.previous().0, physical: false };
-            world.write_as_root(self.victim, LoggedChange::Store(Store::Compaction(request)));
+            world.write_as_root(self.victim, LoggedChange::Store(StoreRequest::Compaction(request)));
         } else if millis == DEFRAGMENTATION_MILLIS {
             operator::defragment(world, self.victim);
         }

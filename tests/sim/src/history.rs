@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use retcd_core::{AppliedState, FatalError, LoggedChange, changes_accounts};
 use retcd_formats::logpb::LoggedRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::raftpb::Entry;
 use retcd_formats::{EtcdVersion, LogIndex, Payload, Refusal, Revision, Term};
 
@@ -99,7 +99,7 @@ impl SimHistory {
     }
 
     fn apply(&mut self, index: LogIndex, request: &LoggedRequest) {
-        let change = match (&request.store, &request.admin) {
+        let change = match (&request.store_request, &request.admin_request) {
             (Some(store), _) => LoggedChange::Store(store.clone()),
             (None, Some(admin)) if changes_accounts(admin) => LoggedChange::Admin(admin.clone()),
             // The model knows nothing of members and versions.
@@ -110,13 +110,13 @@ impl SimHistory {
         let caller = SimCaller { name: header.username.clone(), auth_revision: header.auth_revision };
         let answer = self.model.apply(&change, &caller);
         match (&change, &answer) {
-            (LoggedChange::Store(Store::LeaseGrant(grant)), Ok(_)) => {
+            (LoggedChange::Store(StoreRequest::LeaseGrant(grant)), Ok(_)) => {
                 self.leases.entry(grant.id).or_default().granted_at_index = Some(index)
             }
-            (LoggedChange::Store(Store::LeaseRevoke(revoke)), Ok(_)) => {
+            (LoggedChange::Store(StoreRequest::LeaseRevoke(revoke)), Ok(_)) => {
                 self.end_lease(revoke.id, index, &caller)
             }
-            (LoggedChange::Store(Store::LeaseCheckpoint(_)), Ok(_)) => {
+            (LoggedChange::Store(StoreRequest::LeaseCheckpoint(_)), Ok(_)) => {
                 self.coverage.note("lease checkpointed")
             }
             (LoggedChange::Admin(_), Ok(_)) => self.coverage.note("accounts changed"),

@@ -11,7 +11,7 @@ use retcd_formats::authpb::permission::Type as PermissionType;
 use retcd_formats::authpb::{Permission, UserAddOptions};
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType};
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::logpb::{Named, PermissionGrant, PermissionRevocation, RoleGrant, SetVersion, UserAdd};
 use retcd_formats::{Member, MemberChange, MemberId};
 
@@ -129,8 +129,9 @@ pub fn defragment(world: &mut World, id: u64) {
 pub fn set_version(world: &mut World, through: u64) {
     let Some(shared) = world.hosts[&through].shared() else { return };
     if shared.state().cluster.version().is_none() {
-        let request =
-            Admin::ClusterVersionSet(SetVersion { version: world.setup.version.version().to_string() });
+        let request = AdminRequest::ClusterVersionSet(SetVersion {
+            version: world.setup.version.version().to_string(),
+        });
         let proposal = Proposal::of_root(shared, LoggedChange::Admin(request));
         propose(world, through, proposal);
     }
@@ -160,35 +161,39 @@ fn move_leader(world: &mut World, through: u64, to: u64) {
 }
 
 fn alarm_change(action: AlarmAction, kind: AlarmType, member_id: u64) -> LoggedChange {
-    LoggedChange::Store(Store::Alarm(AlarmRequest { action: action.into(), member_id, alarm: kind.into() }))
+    LoggedChange::Store(StoreRequest::Alarm(AlarmRequest {
+        action: action.into(),
+        member_id,
+        alarm: kind.into(),
+    }))
 }
 
 /// Adds whichever account is missing. With all in place, it changes a permission or switches auth.
-fn account_change(guards: &Guards, rng: &mut Rng) -> Admin {
+fn account_change(guards: &Guards, rng: &mut Rng) -> AdminRequest {
     if guards.permissions.is_none() {
-        return Admin::RoleAdd(Named { name: ROLE.into() });
+        return AdminRequest::RoleAdd(Named { name: ROLE.into() });
     }
     for (user, role) in [(ROOT, ROOT), (USER, ROLE)] {
         let Some(roles) = guards.users.get(user.as_bytes()) else {
             let options = UserAddOptions { no_password: true }.encode_to_vec().into();
-            return Admin::UserAdd(UserAdd {
+            return AdminRequest::UserAdd(UserAdd {
                 name: user.into(),
                 options: Some(options),
                 ..Default::default()
             });
         };
         if roles.is_empty() {
-            return Admin::UserGrantRole(RoleGrant { user: user.into(), role: role.into() });
+            return AdminRequest::UserGrantRole(RoleGrant { user: user.into(), role: role.into() });
         }
     }
     let first = rng.u8(..4) * QUARTER_KEYS;
     let range_end = key(first + QUARTER_KEYS);
     let perm_type = match rng.u8(..30) {
-        0 => return Admin::AuthDisable(Default::default()),
-        1..6 => return Admin::AuthEnable(Default::default()),
-        6 => return Admin::UserDelete(Named { name: USER.into() }),
+        0 => return AdminRequest::AuthDisable(Default::default()),
+        1..6 => return AdminRequest::AuthEnable(Default::default()),
+        6 => return AdminRequest::UserDelete(Named { name: USER.into() }),
         7 => {
-            return Admin::RoleRevokePermission(PermissionRevocation {
+            return AdminRequest::RoleRevokePermission(PermissionRevocation {
                 role: ROLE.into(),
                 key: key(first),
                 range_end,
@@ -199,5 +204,5 @@ fn account_change(guards: &Guards, rng: &mut Rng) -> Admin {
         _ => PermissionType::Readwrite,
     };
     let permission = Permission { perm_type: perm_type.into(), key: key(first), range_end };
-    Admin::RoleGrantPermission(PermissionGrant { name: ROLE.into(), perm: Some(permission) })
+    AdminRequest::RoleGrantPermission(PermissionGrant { name: ROLE.into(), perm: Some(permission) })
 }

@@ -9,7 +9,7 @@ use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::response_op::Response;
 use retcd_formats::etcdserverpb::*;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::mvccpb::KeyValue;
 use retcd_mvcc::{HeaderFields, View};
 
@@ -31,17 +31,17 @@ pub fn some_keys(rng: &mut Rng) -> KeySpan {
 }
 
 /// A write that aims at what `model` holds now. That may have changed by the time the write is applied.
-pub fn write(rng: &mut Rng, model: &SimModel) -> Store {
+pub fn write(rng: &mut Rng, model: &SimModel) -> StoreRequest {
     match rng.u8(..50) {
-        0 => Store::Compaction(CompactionRequest {
+        0 => StoreRequest::Compaction(CompactionRequest {
             revision: model.revision.0 - rng.i64(-1..30),
             physical: false,
         }),
-        1 | 2 => Store::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..), ttl: LEASE_TTL_SECS }),
-        3 if rng.u8(..4) == 0 => Store::LeaseRevoke(LeaseRevokeRequest { id: some_lease(rng, model) }),
+        1 | 2 => StoreRequest::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..), ttl: LEASE_TTL_SECS }),
+        3 if rng.u8(..4) == 0 => StoreRequest::LeaseRevoke(LeaseRevokeRequest { id: some_lease(rng, model) }),
         _ => {
             let compare = (0..rng.u8(..3)).map(|_| is_unchanged(rng.u8(..KEYS), model)).collect();
-            Store::Txn(TxnRequest {
+            StoreRequest::Txn(TxnRequest {
                 compare,
                 success: operations(rng, model),
                 failure: operations(rng, model),
@@ -56,7 +56,7 @@ pub fn some_lease(rng: &mut Rng, model: &SimModel) -> i64 {
 
 /// Every response begins with a header. Only a transaction's is looked at further.
 pub fn decode_response(change: &LoggedChange, response: &[u8]) -> ModelAnswer {
-    if !matches!(change, LoggedChange::Store(Store::Txn(_))) {
+    if !matches!(change, LoggedChange::Store(StoreRequest::Txn(_))) {
         let header = CompactionResponse::decode(response).expect("a response").header;
         return ModelAnswer {
             revision: Revision(header.expect("a header").revision),

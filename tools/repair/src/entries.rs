@@ -3,7 +3,7 @@
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{DeleteRangeRequest, PutRequest, TxnRequest};
 use retcd_formats::logpb::LoggedRequest;
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::raftpb::Entry;
 use retcd_formats::{MemberChange, Payload};
 
@@ -17,19 +17,20 @@ fn writes_v2_keys(payload: &Payload) -> bool {
 /// salt.
 pub(crate) fn has_clear_password(payload: &Payload) -> bool {
     match payload {
-        Payload::Request(LoggedRequest { admin: Some(Admin::UserAdd(add)), .. }) => {
+        Payload::Request(LoggedRequest { admin_request: Some(AdminRequest::UserAdd(add)), .. }) => {
             add.hashed_password.is_empty()
         }
-        Payload::Request(LoggedRequest { admin: Some(Admin::UserChangePassword(change)), .. }) => {
-            change.hashed_password.is_empty()
-        }
+        Payload::Request(LoggedRequest {
+            admin_request: Some(AdminRequest::UserChangePassword(change)),
+            ..
+        }) => change.hashed_password.is_empty(),
         _ => false,
     }
 }
 
 /// Whether the request changes users, roles or whether auth is enabled.
 pub(crate) fn changes_accounts(request: &LoggedRequest) -> bool {
-    request.admin.as_ref().is_some_and(retcd_core::changes_accounts)
+    request.admin_request.as_ref().is_some_and(retcd_core::changes_accounts)
 }
 
 /// The operations of both branches at every depth, in the order in which they would run.
@@ -76,10 +77,10 @@ fn describe_payload(payload: &Payload) -> Option<String> {
         }
         other => return writes_v2_keys(other).then(|| "write through the v2 API".to_owned()),
     };
-    match &request.store {
-        Some(Store::Put(request)) => Some(put(request)),
-        Some(Store::DeleteRange(request)) => Some(delete(request)),
-        Some(Store::Txn(txn)) => {
+    match &request.store_request {
+        Some(StoreRequest::Put(request)) => Some(put(request)),
+        Some(StoreRequest::DeleteRange(request)) => Some(delete(request)),
+        Some(StoreRequest::Txn(txn)) => {
             let writes = operations(txn).into_iter().filter_map(|operation| match operation {
                 Request::RequestPut(request) => Some(put(request)),
                 Request::RequestDeleteRange(request) => Some(delete(request)),
@@ -88,9 +89,9 @@ fn describe_payload(payload: &Payload) -> Option<String> {
             let writes = Vec::from_iter(writes);
             (!writes.is_empty()).then(|| format!("a transaction that may {}", writes.join(", ")))
         }
-        Some(Store::Compaction(request)) => Some(format!("compact at revision {}", request.revision)),
-        Some(Store::LeaseGrant(request)) => Some(format!("grant lease {:x}", request.id)),
-        Some(Store::LeaseRevoke(request)) => Some(format!("revoke lease {:x}", request.id)),
+        Some(StoreRequest::Compaction(request)) => Some(format!("compact at revision {}", request.revision)),
+        Some(StoreRequest::LeaseGrant(request)) => Some(format!("grant lease {:x}", request.id)),
+        Some(StoreRequest::LeaseRevoke(request)) => Some(format!("revoke lease {:x}", request.id)),
         _ => changes_accounts(request).then(|| "change users, roles or whether they apply".to_owned()),
     }
 }

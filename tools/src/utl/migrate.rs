@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use retcd_formats::logpb::LoggedRequest;
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::schema::{self, parse_text};
 use retcd_formats::{EtcdVersion, Payload, Term, Version};
 use retcd_mvcc::Edits;
@@ -123,7 +123,8 @@ fn version_needed_by_log(dir: &Path) -> Result<Version> {
             let bad_entry = |cause| retcd_core::FatalError::BadEntry { index, cause };
             let payload = Payload::decode(&entry).map_err(bad_entry)?;
             if let Payload::Request(LoggedRequest {
-                admin: Some(Admin::DowngradeVersionTest(test)), ..
+                admin_request: Some(AdminRequest::DowngradeVersionTest(test)),
+                ..
             }) = payload
             {
                 let named = test.version.parse().map_err(bad_entry)?;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use retcd_formats::etcdserverpb::PutRequest;
 use retcd_formats::logpb::LoggedRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_testkit::{FIXTURES, Fixture, command, tree_contents};
 use serde_json::Value;
 
@@ -170,7 +170,7 @@ fn a_report_keeps_keys_as_text_and_leaves_values_out() {
     for _ in 0..30 {
         append_to_log(
             &fixture.wal_dir(),
-            LoggedRequest { store: Some(Store::Put(put.clone())), ..Default::default() },
+            LoggedRequest { store_request: Some(StoreRequest::Put(put.clone())), ..Default::default() },
         );
     }
     overwrite(&fixture.wal_dir().join(SEGMENT), 1128, &[0xff; 8]);

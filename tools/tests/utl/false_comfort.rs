@@ -9,7 +9,7 @@ use prost::Message;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, PutRequest};
 use retcd_formats::logpb::LoggedRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::raftpb::{EntryType, HardState};
 use retcd_formats::{Dialect, LogIndex};
 use retcd_testkit::Fixture;
@@ -18,12 +18,15 @@ use serde_json::Value;
 use crate::check::{SEGMENT, codes};
 use crate::{append_to_log, overwrite, parse, utl};
 
-fn log(dir: &Path, request: Store) {
-    append_to_log(&dir.join("member/wal"), LoggedRequest { store: Some(request), ..Default::default() });
+fn log(dir: &Path, request: StoreRequest) {
+    append_to_log(
+        &dir.join("member/wal"),
+        LoggedRequest { store_request: Some(request), ..Default::default() },
+    );
 }
 
-fn put(key: &str, value: &str) -> Store {
-    Store::Put(PutRequest {
+fn put(key: &str, value: &str) -> StoreRequest {
+    StoreRequest::Put(PutRequest {
         key: key.to_owned().into(),
         value: value.to_owned().into(),
         ..Default::default()
@@ -55,7 +58,7 @@ fn puts_that_were_refused_do_not_testify_against_the_db() {
     let dir = applied(&fixture.data_dir());
     log(
         &dir,
-        Store::Alarm(AlarmRequest {
+        StoreRequest::Alarm(AlarmRequest {
             action: AlarmAction::Activate.into(),
             member_id: 1,
             alarm: AlarmType::Nospace.into(),
@@ -148,7 +151,7 @@ fn check_and_a_start_agree_on_a_blank_sector() {
         let last = log.last_index();
         let mut wal = scan.resume(log, Default::default()).unwrap();
         for index in LogIndex::each_in(last + 1..last + 150) {
-            let request = LoggedRequest { store: Some(put("key", "value")), ..Default::default() };
+            let request = LoggedRequest { store_request: Some(put("key", "value")), ..Default::default() };
             let entry = Dialect::Gogo.entry(
                 EntryType::EntryNormal,
                 state.raft_term(),

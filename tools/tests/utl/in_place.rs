@@ -5,7 +5,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 
 use retcd_disk::{Access, Disk, Lock, OsDisk};
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::logpb::{LoggedRequest, SetVersion};
 use retcd_testkit::{Fixture, tree_contents};
 
@@ -69,8 +69,8 @@ fn a_downgrade_waits_for_newer_entries_unless_forced() {
     migrate(["--target-version", "3.6"]).ends(0, "cluster version is still 3.7.0");
     assert!(stated().unwrap().ends_with("\"3.6.0\""));
 
-    let admin = Some(Admin::DowngradeVersionTest(SetVersion { version: "3.6.0".into() }));
-    append_to_log(&fixture.wal_dir(), LoggedRequest { admin, ..Default::default() });
+    let admin = Some(AdminRequest::DowngradeVersionTest(SetVersion { version: "3.6.0".into() }));
+    append_to_log(&fixture.wal_dir(), LoggedRequest { admin_request: admin, ..Default::default() });
 
     migrate(["--target-version", "3.5"]).ends(1, "WAL contains newer entries");
     assert!(stated().is_some());

@@ -6,7 +6,7 @@ use std::fs;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use retcd_formats::etcdserverpb::PutRequest;
 use retcd_formats::logpb::LoggedRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_testkit::{FIXTURES, Fixture, tree_contents};
 use serde_json::{Value, json};
 
@@ -75,8 +75,11 @@ fn an_uncommitted_put_counts_only_for_a_sole_voter() {
         let cluster = "default=http://localhost:2380".to_owned() + others;
         utl!("snapshot", "restore", fixture.backup(), "--data-dir", new, "--initial-cluster", cluster)
             .ends(0, "");
-        let put = Store::Put(PutRequest { key: "late".into(), ..Default::default() });
-        append_to_log(&new.join("member/wal"), LoggedRequest { store: Some(put), ..Default::default() });
+        let put = StoreRequest::Put(PutRequest { key: "late".into(), ..Default::default() });
+        append_to_log(
+            &new.join("member/wal"),
+            LoggedRequest { store_request: Some(put), ..Default::default() },
+        );
         let got = utl!("get", new, "late").ends(0, "");
         assert_eq!((got.out.contains("mod_revision=376"), got.err.contains("left out")), (is_seen, !is_seen));
     }

@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use prost::Message;
 use retcd_formats::authpb::{Permission, Role, User, UserAddOptions};
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::logpb::{PermissionGrant, UserAdd};
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{EtcdVersion, KeyRange, Refusal};
@@ -31,8 +31,8 @@ pub fn check_name(name: &[u8]) -> Result<(), Refusal> {
 
 /// Whether the request changes users, roles or whether they apply. etcd also logs its reads of accounts,
 /// and nothing comes of those on other members.
-pub fn changes_accounts(request: &Admin) -> bool {
-    use Admin::*;
+pub fn changes_accounts(request: &AdminRequest) -> bool {
+    use AdminRequest::*;
     match request {
         AuthEnable(_) | AuthDisable(_) => true,
         UserAdd(_) | UserDelete(_) | UserChangePassword(_) | UserGrantRole(_) | UserRevokeRole(_) => true,
@@ -54,27 +54,27 @@ impl AuthStore {
     /// disables it when it is off already, or grants a role that the user has.
     pub(crate) fn apply<'a>(
         &mut self,
-        request: &'a Admin,
+        request: &'a AdminRequest,
         hasher: &mut PasswordHasher,
         version: EtcdVersion,
         edits: &mut Edits,
     ) -> Result<TokenEffect<'a>, Refusal> {
         let mut effect = TokenEffect::None;
         match request {
-            Admin::AuthEnable(_) => {
+            AdminRequest::AuthEnable(_) => {
                 self.enable(edits)?;
                 return Ok(TokenEffect::None);
             }
-            Admin::AuthDisable(_) if self.enabled => {
+            AdminRequest::AuthDisable(_) if self.enabled => {
                 self.set_enabled(false, edits);
                 effect = TokenEffect::RevokeAll;
             }
-            Admin::UserAdd(add) => self.add_user(add, hasher, version, edits)?,
-            Admin::UserDelete(delete) => {
+            AdminRequest::UserAdd(add) => self.add_user(add, hasher, version, edits)?,
+            AdminRequest::UserDelete(delete) => {
                 self.delete_user(&delete.name, edits)?;
                 effect = TokenEffect::RevokeUser(&delete.name);
             }
-            Admin::UserChangePassword(change) => {
+            AdminRequest::UserChangePassword(change) => {
                 self.edit_user(&change.name, edits, |user| {
                     if !has_no_password(user) {
                         user.password =
@@ -84,7 +84,7 @@ impl AuthStore {
                 })?;
                 effect = TokenEffect::RevokeUser(&change.name);
             }
-            Admin::UserGrantRole(grant) => {
+            AdminRequest::UserGrantRole(grant) => {
                 let place = self.roles_of(&grant.user)?.binary_search(&grant.role);
                 require(grant.role == ROOT || self.roles.contains_key(&grant.role), Refusal::RoleNotFound)?;
                 // If the search found the role, the user has it already.
@@ -94,7 +94,7 @@ impl AuthStore {
                     Ok(())
                 })?;
             }
-            Admin::UserRevokeRole(revoke) => {
+            AdminRequest::UserRevokeRole(revoke) => {
                 let demotes_root = revoke.name == ROOT && revoke.role == ROOT;
                 require(!self.enabled || !demotes_root, Refusal::InvalidAuthManagement)?;
                 self.edit_user(&revoke.name, edits, |user| {
@@ -102,20 +102,23 @@ impl AuthStore {
                     require(removed, Refusal::RoleNotGranted)
                 })?;
             }
-            Admin::RoleAdd(add) => self.add_role(&add.name, edits)?,
-            Admin::RoleDelete(delete) => self.delete_role(&delete.role, edits)?,
-            Admin::RoleGrantPermission(grant) => {
+            AdminRequest::RoleAdd(add) => self.add_role(&add.name, edits)?,
+            AdminRequest::RoleDelete(delete) => self.delete_role(&delete.role, edits)?,
+            AdminRequest::RoleGrantPermission(grant) => {
                 let new = grant.perm.as_ref().ok_or(Refusal::PermissionNotGiven)?;
                 self.edit_role(&grant.name, edits, |permissions| {
                     add_permission(permissions, new);
                     Ok(())
                 })?;
             }
-            Admin::RoleRevokePermission(revoke) => self.edit_role(&revoke.role, edits, |permissions| {
-                let removed =
-                    remove(permissions, |held| held.key == revoke.key && held.range_end == revoke.range_end);
-                require(removed, Refusal::PermissionNotGranted)
-            })?,
+            AdminRequest::RoleRevokePermission(revoke) => {
+                self.edit_role(&revoke.role, edits, |permissions| {
+                    let removed = remove(permissions, |held| {
+                        held.key == revoke.key && held.range_end == revoke.range_end
+                    });
+                    require(removed, Refusal::PermissionNotGranted)
+                })?
+            }
             _ => return Ok(effect),
         }
         self.advance_revision(edits);

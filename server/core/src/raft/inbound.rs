@@ -165,7 +165,7 @@ fn require(condition: bool, reason: &'static str) -> Result<(), &'static str> {
 fn is_applicable(entry: &raftpb::Entry) -> bool {
     let is_known = Payload::visit(entry, |payload| match payload {
         Payload::Request(request) => {
-            request.header.is_some() && (request.store.is_some() || request.admin.is_some())
+            request.header.is_some() && (request.store_request.is_some() || request.admin_request.is_some())
         }
         Payload::V2(request) => request.to_admin().is_ok(),
         Payload::Empty | Payload::MemberChange { .. } => true,

@@ -3,7 +3,7 @@
 //! An etcd 3.5 member acts on the last change of alarms that it has seen, not on the alarms in its db. To
 //! follow such peers, a member that restarts under an alarm has to know that change too.
 
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::{MemberId, Payload, walpb};
 use retcd_mvcc::{CommittedDb, Edits};
 use retcd_wal::Scan;
@@ -36,15 +36,15 @@ pub(super) fn recall(scan: &Scan, db: &CommittedDb) -> Option<Alarms> {
 fn replay(payload: Payload, alarms: &mut Alarms) {
     let admin = match payload {
         Payload::Request(request) => {
-            if let Some(Store::Alarm(alarm)) = &request.store {
+            if let Some(StoreRequest::Alarm(alarm)) = &request.store_request {
                 alarms.apply(alarm, &mut Edits::default());
             }
-            request.admin
+            request.admin_request
         }
         Payload::V2(request) => request.to_admin().ok().flatten(),
         Payload::Empty | Payload::MemberChange { .. } => None,
     };
-    if let Some(Admin::MemberAttributesSet(set)) = admin {
+    if let Some(AdminRequest::MemberAttributesSet(set)) = admin {
         alarms.note_start(MemberId(set.member_id));
     }
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use retcd_formats::logpb::V2Request;
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::v2store::V2UserData;
 use retcd_formats::{
     Dialect, EtcdVersion, FormatError, LogIndex, MemberChange, MemberId, Membership, Payload, Version,
@@ -36,7 +36,7 @@ pub(super) type V2Store = (Membership, V2UserData);
 
 enum ClusterEvent {
     Change(MemberChange),
-    Request(Admin),
+    Request(AdminRequest),
     V2Write(Box<V2Request>),
 }
 
@@ -188,7 +188,8 @@ impl ClusterEntries {
                 None => request.is_write().then(|| ClusterEvent::V2Write(Box::new(request.clone()))),
             },
             Payload::Request(request) => {
-                let request = request.admin.as_ref().filter(|request| Cluster::is_concerned_by(request));
+                let request =
+                    request.admin_request.as_ref().filter(|request| Cluster::is_concerned_by(request));
                 if request.is_some() {
                     self.oldest_writer = self.oldest_writer.max(Some(EtcdVersion::V3_5));
                 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::logpb::{LeaseCheckpoint, LeaseCheckpoints};
 use retcd_formats::{LeaseId, LogIndex, Refusal, Term};
 use retcd_mvcc::Lessor;
@@ -168,5 +168,5 @@ fn change(remaining_secs: &BTreeMap<LeaseId, i64>) -> LoggedChange {
     let checkpoint =
         |(lease, &remaining_ttl): (&LeaseId, &i64)| LeaseCheckpoint { id: lease.0, remaining_ttl };
     let checkpoints = remaining_secs.iter().map(checkpoint).collect();
-    LoggedChange::Store(Store::LeaseCheckpoint(LeaseCheckpoints { checkpoints }))
+    LoggedChange::Store(StoreRequest::LeaseCheckpoint(LeaseCheckpoints { checkpoints }))
 }

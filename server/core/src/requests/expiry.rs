@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use retcd_formats::etcdserverpb::LeaseRevokeRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 
 use super::WriteOutcome;
 use super::proposals::{Proposals, take_outcome};
@@ -60,7 +60,8 @@ impl Expiry {
             return;
         }
         for lease in state.leases.expired(now, BATCH_LEASES_MAX) {
-            let revocation = LoggedChange::Store(Store::LeaseRevoke(LeaseRevokeRequest { id: lease.0 }));
+            let revocation =
+                LoggedChange::Store(StoreRequest::LeaseRevoke(LeaseRevokeRequest { id: lease.0 }));
             self.batch.push_back(proposals.submit_as_leader(revocation, term, now));
         }
     }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use retcd_core::{FatalError, Notice, RaftInput, StageName, StageSettings};
 use retcd_disk::{DiskFault, SimDisk};
 use retcd_formats::etcdserverpb::CompactionRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::raftpb::{EntryType, Message, MessageType};
 use retcd_formats::{Dialect, EtcdVersion, LogIndex, MemberId, Revision, Term};
 use retcd_testkit::for_seeds;
@@ -94,7 +94,10 @@ impl Cluster {
         let rig = self.hosts[n].rig.as_mut().unwrap();
         let revision = rig.member.shared().state().view.revision();
         if self.rng.u8(..20) == 0 {
-            rig.propose(Store::Compaction(CompactionRequest { revision: revision.0, physical: false }));
+            rig.propose(StoreRequest::Compaction(CompactionRequest {
+                revision: revision.0,
+                physical: false,
+            }));
         } else if rig.member.shared().state().cluster.version().is_none() && self.rng.bool() {
             rig.propose_version(self.version);
         } else {

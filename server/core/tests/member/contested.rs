@@ -8,7 +8,7 @@ use retcd_core::{ApplyInput, Proposal, RaftInput, StageName, StageSettings};
 use retcd_disk::SimDisk;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{AlarmRequest, PutRequest, RequestOp, TxnRequest};
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::raftpb::EntryType;
 use retcd_formats::{Dialect, EtcdVersion, Member, MemberChange, MemberId, Program, Refusal};
 
@@ -21,7 +21,7 @@ fn under_an_alarm(disk: &SimDisk) -> Rig {
     let mut rig = Rig::start(&simulated_dir(disk), &StageSettings::default(), 0).unwrap();
     rig.propose_version(EtcdVersion::V3_6);
     change_members(&mut rig, MemberChange::Add(Member { id: PEER, is_learner: true, ..Member::default() }));
-    rig.propose(Store::Alarm(AlarmRequest { action: 1, member_id: 1, alarm: 1 }));
+    rig.propose(StoreRequest::Alarm(AlarmRequest { action: 1, member_id: 1, alarm: 1 }));
     rig.member.settle(rig.now).unwrap();
     rig.take_answers();
     rig
@@ -35,11 +35,11 @@ fn change_members(rig: &mut Rig, change: MemberChange) {
 }
 
 /// A put inside a nested transaction. Before 3.6.14, etcd applies it in spite of NOSPACE.
-fn nested_put() -> Store {
+fn nested_put() -> StoreRequest {
     let txn =
         |request| TxnRequest { success: vec![RequestOp { request: Some(request) }], ..Default::default() };
     let put = PutRequest { key: "k".into(), ..Default::default() };
-    Store::Txn(txn(Request::RequestTxn(txn(Request::RequestPut(put)))))
+    StoreRequest::Txn(txn(Request::RequestTxn(txn(Request::RequestPut(put)))))
 }
 
 fn hear_of(rig: &mut Rig, program: Program) {

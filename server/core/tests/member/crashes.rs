@@ -9,7 +9,7 @@ use retcd_core::{ApplyInput, BackendRequest, FatalError, StageName, StageSetting
 use retcd_disk::{DiskFault, SimDisk};
 use retcd_formats::EtcdVersion;
 use retcd_formats::etcdserverpb::{CompactionRequest, LeaseGrantRequest};
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_testkit::for_seeds;
 
 use crate::rig::{Rig, put, simulated_dir};
@@ -53,11 +53,14 @@ fn run(
                 rig.propose(put("rewritten", "again"));
             }
             11 => {
-                rig.propose(Store::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..9), ttl: 60 }));
+                rig.propose(StoreRequest::LeaseGrant(LeaseGrantRequest { id: rng.i64(1..9), ttl: 60 }));
             }
             12 => {
                 let revision = rig.member.shared().state().view.revision();
-                rig.propose(Store::Compaction(CompactionRequest { revision: revision.0, physical: false }));
+                rig.propose(StoreRequest::Compaction(CompactionRequest {
+                    revision: revision.0,
+                    physical: false,
+                }));
             }
             13 if rng.u8(..4) == 0 => rig
                 .member

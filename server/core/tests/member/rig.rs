@@ -14,7 +14,7 @@ use retcd_core::{
 use retcd_disk::{Disk, OsDisk};
 use retcd_formats::etcdserverpb::{PutRequest, RangeRequest, RangeResponse};
 use retcd_formats::logpb::SetVersion;
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId, Refusal};
 use retcd_mvcc::{HeaderFields, WriteAnswer};
 
@@ -35,8 +35,8 @@ pub fn simulated_dir(disk: &(impl Disk + Clone + 'static)) -> DataDir {
     DataDir::new(Arc::new(disk.clone()), "/data".as_ref(), None)
 }
 
-pub fn put(key: &str, value: &str) -> Store {
-    Store::Put(PutRequest {
+pub fn put(key: &str, value: &str) -> StoreRequest {
+    StoreRequest::Put(PutRequest {
         key: key.to_owned().into(),
         value: value.to_owned().into(),
         ..Default::default()
@@ -76,12 +76,12 @@ impl Rig {
     }
 
     pub fn propose_version(&mut self, version: EtcdVersion) {
-        let set = Admin::ClusterVersionSet(SetVersion { version: version.version().to_string() });
+        let set = AdminRequest::ClusterVersionSet(SetVersion { version: version.version().to_string() });
         self.submit(LoggedChange::Admin(set));
     }
 
     /// Hands the request to Raft, and returns its id. Nothing more happens until the member is stepped.
-    pub fn propose(&mut self, request: Store) -> u64 {
+    pub fn propose(&mut self, request: StoreRequest) -> u64 {
         self.submit(LoggedChange::Store(request))
     }
 

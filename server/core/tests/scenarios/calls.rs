@@ -12,7 +12,7 @@ use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::*;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_mvcc::HeaderFields;
 
 use crate::cluster::ScriptedCluster;
@@ -25,7 +25,7 @@ pub struct ScriptedCall {
 }
 
 impl ScriptedCluster {
-    pub fn write(&mut self, at: u64, label: String, request: Store) {
+    pub fn write(&mut self, at: u64, label: String, request: StoreRequest) {
         let requester = self.requester(at);
         let shared = Arc::clone(self.member(at).shared());
         self.begin(at, label, async move {
@@ -128,11 +128,11 @@ impl ScriptedCluster {
     }
 }
 
-pub fn put(key: &str, value: &str, lease: i64) -> Store {
-    Store::Put(put_request(key, value, lease))
+pub fn put(key: &str, value: &str, lease: i64) -> StoreRequest {
+    StoreRequest::Put(put_request(key, value, lease))
 }
 
-pub fn put_if(key: &str, mod_revision: i64, value: &str) -> Store {
+pub fn put_if(key: &str, mod_revision: i64, value: &str) -> StoreRequest {
     let compare = Compare {
         key: key.to_owned().into(),
         target: CompareTarget::Mod.into(),
@@ -141,35 +141,35 @@ pub fn put_if(key: &str, mod_revision: i64, value: &str) -> Store {
     };
     let put = Request::RequestPut(put_request(key, value, 0));
     let get = Request::RequestRange(RangeRequest { key: key.to_owned().into(), ..Default::default() });
-    Store::Txn(TxnRequest {
+    StoreRequest::Txn(TxnRequest {
         compare: vec![compare],
         success: vec![RequestOp { request: Some(put) }],
         failure: vec![RequestOp { request: Some(get) }],
     })
 }
 
-pub fn delete(key: &str, range_end: Bytes) -> Store {
-    Store::DeleteRange(DeleteRangeRequest { key: key.to_owned().into(), range_end, prev_kv: false })
+pub fn delete(key: &str, range_end: Bytes) -> StoreRequest {
+    StoreRequest::DeleteRange(DeleteRangeRequest { key: key.to_owned().into(), range_end, prev_kv: false })
 }
 
-pub fn compact(revision: i64) -> Store {
-    Store::Compaction(CompactionRequest { revision, physical: false })
+pub fn compact(revision: i64) -> StoreRequest {
+    StoreRequest::Compaction(CompactionRequest { revision, physical: false })
 }
 
-pub fn disarm() -> Store {
-    Store::Alarm(AlarmRequest {
+pub fn disarm() -> StoreRequest {
+    StoreRequest::Alarm(AlarmRequest {
         action: AlarmAction::Deactivate.into(),
         member_id: 1,
         alarm: AlarmType::Nospace.into(),
     })
 }
 
-pub fn grant(id: i64, ttl: i64) -> Store {
-    Store::LeaseGrant(LeaseGrantRequest { id, ttl })
+pub fn grant(id: i64, ttl: i64) -> StoreRequest {
+    StoreRequest::LeaseGrant(LeaseGrantRequest { id, ttl })
 }
 
-pub fn revoke(id: i64) -> Store {
-    Store::LeaseRevoke(LeaseRevokeRequest { id })
+pub fn revoke(id: i64) -> StoreRequest {
+    StoreRequest::LeaseRevoke(LeaseRevokeRequest { id })
 }
 
 fn put_request(key: &str, value: &str, lease: i64) -> PutRequest {

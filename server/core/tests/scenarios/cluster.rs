@@ -11,7 +11,7 @@ use retcd_core::{
 };
 use retcd_disk::SimDisk;
 use retcd_formats::logpb::SetVersion;
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::raftpb::Message;
 use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId};
 use retcd_mvcc::{DbReader, WatchStream};
@@ -74,7 +74,7 @@ impl ScriptedCluster {
                 cluster.move_leader(leader, 1);
             }
         }
-        let request = Admin::ClusterVersionSet(SetVersion { version: version.version().to_string() });
+        let request = AdminRequest::ClusterVersionSet(SetVersion { version: version.version().to_string() });
         let proposal = Proposal::of_root(cluster.member(1).shared(), LoggedChange::Admin(request));
         cluster.member(1).scheduler.post_to_raft(RaftInput::Propose(vec![proposal]));
         cluster.wait(cluster.settings.commit_interval * 2);

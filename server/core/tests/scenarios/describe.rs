@@ -6,19 +6,19 @@ use retcd_formats::etcdserverpb::response_op::Response;
 use retcd_formats::etcdserverpb::{
     CompactionResponse, DeleteRangeResponse, RangeResponse, ResponseHeader, TxnResponse, WatchResponse,
 };
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::mvccpb::event::EventType;
 use retcd_formats::mvccpb::{Event, KeyValue};
 use retcd_formats::raftpb::{Message, MessageType};
 
-pub fn write_response(request: &Store, response: &[u8]) -> String {
+pub fn write_response(request: &StoreRequest, response: &[u8]) -> String {
     // Every response begins with a header, which is all that a compaction's has.
     let revision = revision(&CompactionResponse::decode(response).unwrap().header);
     match request {
-        Store::DeleteRange(_) => {
+        StoreRequest::DeleteRange(_) => {
             format!("rev={revision} deleted={}", DeleteRangeResponse::decode(response).unwrap().deleted)
         }
-        Store::Txn(_) => match &TxnResponse::decode(response).unwrap().responses[0].response {
+        StoreRequest::Txn(_) => match &TxnResponse::decode(response).unwrap().responses[0].response {
             Some(Response::ResponseRange(found)) => {
                 format!("rev={revision} failed, found {}", key_values(&found.kvs))
             }

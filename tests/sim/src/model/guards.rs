@@ -11,7 +11,7 @@ use retcd_formats::authpb::permission::Type as PermissionType;
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{AlarmRequest, AlarmType, TxnRequest};
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::{EtcdVersion, Refusal};
 
 use super::{KEYS, key};
@@ -99,7 +99,7 @@ impl Guards {
     ) -> Result<(), Refusal> {
         let request = match change {
             LoggedChange::Admin(_) => return self.require_root(caller),
-            LoggedChange::Store(Store::Alarm(_) | Store::LeaseCheckpoint(_)) => return Ok(()),
+            LoggedChange::Store(StoreRequest::Alarm(_) | StoreRequest::LeaseCheckpoint(_)) => return Ok(()),
             LoggedChange::Store(request) => request,
         };
         if self.has_alarm(AlarmType::Corrupt) {
@@ -109,8 +109,8 @@ impl Guards {
             return Err(Refusal::NoSpace);
         }
         match request {
-            Store::Txn(txn) => self.check_txn(txn, caller, strictness, keys_of_lease),
-            Store::LeaseRevoke(revoke) => self.check_lease(revoke.id, caller, keys_of_lease),
+            StoreRequest::Txn(txn) => self.check_txn(txn, caller, strictness, keys_of_lease),
+            StoreRequest::LeaseRevoke(revoke) => self.check_lease(revoke.id, caller, keys_of_lease),
             _ => Ok(()),
         }
     }
@@ -125,15 +125,19 @@ impl Guards {
     }
 
     /// Every change raises the auth revision, except that of enabling auth. A request that changes nothing does not.
-    pub(super) fn change_accounts(&mut self, request: &Admin) -> Result<(), Refusal> {
+    pub(super) fn change_accounts(&mut self, request: &AdminRequest) -> Result<(), Refusal> {
         match request {
-            Admin::AuthEnable(_) => return self.enable_auth(),
-            Admin::AuthDisable(_) if !self.is_auth_enabled => return Ok(()),
-            Admin::AuthDisable(_) => self.is_auth_enabled = false,
-            Admin::UserAdd(add) if self.users.contains_key(&add.name) => return Err(Refusal::UserExists),
-            Admin::UserAdd(add) => _ = self.users.insert(add.name.clone(), BTreeSet::new()),
-            Admin::UserDelete(delete) => _ = self.users.remove(&delete.name).ok_or(Refusal::UserNotFound)?,
-            Admin::UserGrantRole(grant) => {
+            AdminRequest::AuthEnable(_) => return self.enable_auth(),
+            AdminRequest::AuthDisable(_) if !self.is_auth_enabled => return Ok(()),
+            AdminRequest::AuthDisable(_) => self.is_auth_enabled = false,
+            AdminRequest::UserAdd(add) if self.users.contains_key(&add.name) => {
+                return Err(Refusal::UserExists);
+            }
+            AdminRequest::UserAdd(add) => _ = self.users.insert(add.name.clone(), BTreeSet::new()),
+            AdminRequest::UserDelete(delete) => {
+                _ = self.users.remove(&delete.name).ok_or(Refusal::UserNotFound)?
+            }
+            AdminRequest::UserGrantRole(grant) => {
                 let roles = self.users.get_mut(&grant.user).ok_or(Refusal::UserNotFound)?;
                 if grant.role == ROLE && self.permissions.is_none() {
                     return Err(Refusal::RoleNotFound);
@@ -143,14 +147,14 @@ impl Guards {
                     return Ok(());
                 }
             }
-            Admin::RoleAdd(_) if self.permissions.is_some() => return Err(Refusal::RoleExists),
-            Admin::RoleAdd(_) => self.permissions = Some(BTreeMap::new()),
-            Admin::RoleGrantPermission(grant) => {
+            AdminRequest::RoleAdd(_) if self.permissions.is_some() => return Err(Refusal::RoleExists),
+            AdminRequest::RoleAdd(_) => self.permissions = Some(BTreeMap::new()),
+            AdminRequest::RoleGrantPermission(grant) => {
                 let permissions = self.permissions.as_mut().ok_or(Refusal::RoleNotFound)?;
                 let permission = grant.perm.as_ref().expect("a permission");
                 permissions.insert(permission.key.clone(), permission.perm_type());
             }
-            Admin::RoleRevokePermission(revoke) => {
+            AdminRequest::RoleRevokePermission(revoke) => {
                 let permissions = self.permissions.as_mut().ok_or(Refusal::RoleNotFound)?;
                 permissions.remove(&revoke.key).ok_or(Refusal::PermissionNotGranted)?;
             }
@@ -266,14 +270,14 @@ fn first_of_quarter(of_key: &Bytes) -> Bytes {
     firsts.rev().find(|first| first <= of_key).expect("every key is in a quarter")
 }
 
-fn needs_space(request: &Store) -> bool {
+fn needs_space(request: &StoreRequest) -> bool {
     match request {
-        Store::Txn(txn) => txn
+        StoreRequest::Txn(txn) => txn
             .success
             .iter()
             .chain(&txn.failure)
             .any(|op| matches!(op.request, Some(Request::RequestPut(_)))),
-        Store::LeaseGrant(_) => true,
+        StoreRequest::LeaseGrant(_) => true,
         _ => false,
     }
 }

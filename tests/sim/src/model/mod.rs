@@ -11,7 +11,7 @@ use retcd_core::LoggedChange;
 use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{PutRequest, TxnRequest};
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::mvccpb::KeyValue;
 use retcd_formats::{EtcdVersion, Refusal, Revision};
 
@@ -101,17 +101,17 @@ impl SimModel {
         let mut answer = ModelAnswer::default();
         match change {
             LoggedChange::Admin(request) => Rc::make_mut(&mut self.guards).change_accounts(request)?,
-            LoggedChange::Store(Store::Alarm(request)) => {
+            LoggedChange::Store(StoreRequest::Alarm(request)) => {
                 Rc::make_mut(&mut self.guards).change_alarms(request)
             }
-            LoggedChange::Store(Store::Txn(txn)) => answer = self.txn(txn)?,
-            LoggedChange::Store(Store::LeaseGrant(grant)) => self.grant(grant.id)?,
-            LoggedChange::Store(Store::LeaseRevoke(revoke)) => self.revoke(revoke.id)?,
-            LoggedChange::Store(Store::Compaction(compaction)) => {
+            LoggedChange::Store(StoreRequest::Txn(txn)) => answer = self.txn(txn)?,
+            LoggedChange::Store(StoreRequest::LeaseGrant(grant)) => self.grant(grant.id)?,
+            LoggedChange::Store(StoreRequest::LeaseRevoke(revoke)) => self.revoke(revoke.id)?,
+            LoggedChange::Store(StoreRequest::Compaction(compaction)) => {
                 self.compact(Revision(compaction.revision))?
             }
             // A checkpoint moves only deadlines, and the history checks those against what was promised.
-            LoggedChange::Store(Store::LeaseCheckpoint(_)) => {}
+            LoggedChange::Store(StoreRequest::LeaseCheckpoint(_)) => {}
             LoggedChange::Store(other) => panic!("nobody has asked for {other:?}"),
         }
         if self.changes.len() > changes_before {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use retcd_core::{FatalError, LoggedChange, ROOT, SharedState};
 use retcd_formats::Revision;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 
 use super::World;
 use crate::history::as_fatal;
@@ -41,7 +41,7 @@ impl World {
                 let request = workload::write(rng, &history.model);
                 let caller = match request {
                     // By this name the history tells a client's revocation from an expiry.
-                    Store::LeaseRevoke(_) => caller_named(USER, &shared),
+                    StoreRequest::LeaseRevoke(_) => caller_named(USER, &shared),
                     _ => some_caller(&shared, rng),
                 };
                 process.write(LoggedChange::Store(request), caller, history);

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use prost::Message;
 use retcd_core::Replay;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{LogIndex, Payload, Revision, RowKey, leasepb};
 use retcd_mvcc::{OfflineStore, Row};
@@ -93,16 +93,16 @@ fn rewind(
     let mut kept = Vec::from(EtcdBucket::ALL);
     dir_contents.for_each_entry(moment.index + 1..applied + 1, |entry| {
         let Ok(Payload::Request(request)) = Payload::decode(entry) else { return Ok(()) };
-        match &request.store {
-            Some(Store::LeaseGrant(grant)) => {
+        match &request.store_request {
+            Some(StoreRequest::LeaseGrant(grant)) => {
                 existed.entry(grant.id).or_insert(false);
             }
-            Some(Store::LeaseRevoke(revoke)) => {
+            Some(StoreRequest::LeaseRevoke(revoke)) => {
                 existed.entry(revoke.id).or_insert(true);
             }
             // Alarms and auth are left out if they have changed since, so that they refuse no write in the
             // replay.
-            Some(Store::Alarm(_)) => kept.retain(|bucket| *bucket != EtcdBucket::Alarm),
+            Some(StoreRequest::Alarm(_)) => kept.retain(|bucket| *bucket != EtcdBucket::Alarm),
             _ if changes_accounts(&request) => kept.retain(|bucket| *bucket != EtcdBucket::Auth),
             _ => {}
         }

@@ -14,7 +14,7 @@ use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::compare::TargetUnion;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{Compare, PutRequest, RequestOp, TxnRequest};
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::raftpb::Entry;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{KeyValueRef, LeaseId, LogIndex, Payload, Revision, RowKey};
@@ -258,11 +258,13 @@ impl LoggedWrite {
     fn of(entry: &Entry) -> Option<LoggedWrite> {
         let read = |payload: &Payload| {
             let Payload::Request(request) = payload else { return None };
-            let changes_alarms =
-                matches!(&request.store, Some(Store::Alarm(alarm)) if alarm.action() != AlarmAction::Get);
-            let changes_auth = matches!(request.admin, Some(Admin::AuthEnable(_) | Admin::AuthDisable(_)));
+            let changes_alarms = matches!(&request.store_request, Some(StoreRequest::Alarm(alarm)) if alarm.action() != AlarmAction::Get);
+            let changes_auth = matches!(
+                request.admin_request,
+                Some(AdminRequest::AuthEnable(_) | AdminRequest::AuthDisable(_))
+            );
             Some(LoggedWrite {
-                puts: puts_of(request.store.as_ref()),
+                puts: puts_of(request.store_request.as_ref()),
                 changes_alarms_or_auth: changes_alarms || changes_auth,
                 is_by_root: request.header.as_ref().is_some_and(|header| header.username == ROOT),
             })
@@ -271,10 +273,10 @@ impl LoggedWrite {
     }
 }
 
-fn puts_of(request: Option<&Store>) -> Vec<(PutRequest, bool)> {
+fn puts_of(request: Option<&StoreRequest>) -> Vec<(PutRequest, bool)> {
     match request {
-        Some(Store::Put(put)) => vec![(put.clone(), put.lease == 0)],
-        Some(Store::Txn(txn)) => {
+        Some(StoreRequest::Put(put)) => vec![(put.clone(), put.lease == 0)],
+        Some(StoreRequest::Txn(txn)) => {
             let puts = operations(txn).into_iter().filter_map(|operation| match operation {
                 Request::RequestPut(put) => Some((put.clone(), put.lease == 0 && is_tried_once(txn, put))),
                 _ => None,

@@ -9,7 +9,7 @@ use retcd_disk::OsDisk;
 use retcd_formats::etcdserverpb::TxnRequest;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::logpb::LoggedRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{KeyRange, LogIndex, Payload};
 use retcd_snap::SnapName;
 use retcd_wal::{Frame, RecordContent};
@@ -103,30 +103,34 @@ impl EntryType {
             InternalRaftRequest => matches!(payload, Payload::Request(_)),
             _ => matches!(
                 (self, store_request(payload)),
-                (IRRRange, Some(Store::Range(_)))
-                    | (IRRPut, Some(Store::Put(_)))
-                    | (IRRDeleteRange, Some(Store::DeleteRange(_)))
-                    | (IRRTxn, Some(Store::Txn(_)))
-                    | (IRRCompaction, Some(Store::Compaction(_)))
-                    | (IRRLeaseGrant, Some(Store::LeaseGrant(_)))
-                    | (IRRLeaseRevoke, Some(Store::LeaseRevoke(_)))
-                    | (IRRLeaseCheckpoint, Some(Store::LeaseCheckpoint(_)))
+                (IRRRange, Some(StoreRequest::Range(_)))
+                    | (IRRPut, Some(StoreRequest::Put(_)))
+                    | (IRRDeleteRange, Some(StoreRequest::DeleteRange(_)))
+                    | (IRRTxn, Some(StoreRequest::Txn(_)))
+                    | (IRRCompaction, Some(StoreRequest::Compaction(_)))
+                    | (IRRLeaseGrant, Some(StoreRequest::LeaseGrant(_)))
+                    | (IRRLeaseRevoke, Some(StoreRequest::LeaseRevoke(_)))
+                    | (IRRLeaseCheckpoint, Some(StoreRequest::LeaseCheckpoint(_)))
             ),
         }
     }
 }
 
-fn store_request(payload: &Payload) -> Option<&Store> {
-    if let Payload::Request(LoggedRequest { store, .. }) = payload { store.as_ref() } else { None }
+fn store_request(payload: &Payload) -> Option<&StoreRequest> {
+    if let Payload::Request(LoggedRequest { store_request: store, .. }) = payload {
+        store.as_ref()
+    } else {
+        None
+    }
 }
 
 /// Whether the request names one of the keys, by itself or within a range.
-fn names(request: Option<&Store>, keys: KeyRange<'_>) -> bool {
+fn names(request: Option<&StoreRequest>, keys: KeyRange<'_>) -> bool {
     match request {
-        Some(Store::Put(put)) => keys.contains(&put.key),
-        Some(Store::Range(range)) => overlaps(keys, &range.key, &range.range_end),
-        Some(Store::DeleteRange(range)) => overlaps(keys, &range.key, &range.range_end),
-        Some(Store::Txn(txn)) => txn_names(txn, keys),
+        Some(StoreRequest::Put(put)) => keys.contains(&put.key),
+        Some(StoreRequest::Range(range)) => overlaps(keys, &range.key, &range.range_end),
+        Some(StoreRequest::DeleteRange(range)) => overlaps(keys, &range.key, &range.range_end),
+        Some(StoreRequest::Txn(txn)) => txn_names(txn, keys),
         _ => false,
     }
 }

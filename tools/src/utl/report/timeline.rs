@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use retcd_formats::logpb::LoggedRequest;
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{LogIndex, Payload};
 use retcd_repair::DirContents;
 
@@ -90,10 +90,12 @@ impl LogTimeline {
         let mut bars = vec![[0; KINDS.len()]; (end - start).div_ceil(per_bar) as usize];
         dir_contents.log.for_each_entry(start..end, |entry| {
             let kind = match Payload::decode(&entry) {
-                Ok(Payload::Request(LoggedRequest { store: Some(request), .. })) => match request {
-                    Store::Put(_) | Store::DeleteRange(_) => 0,
-                    Store::Txn(_) => 1,
-                    Store::LeaseGrant(_) | Store::LeaseRevoke(_) | Store::LeaseCheckpoint(_) => 2,
+                Ok(Payload::Request(LoggedRequest { store_request: Some(request), .. })) => match request {
+                    StoreRequest::Put(_) | StoreRequest::DeleteRange(_) => 0,
+                    StoreRequest::Txn(_) => 1,
+                    StoreRequest::LeaseGrant(_)
+                    | StoreRequest::LeaseRevoke(_)
+                    | StoreRequest::LeaseCheckpoint(_) => 2,
                     _ => 3,
                 },
                 _ => 3,

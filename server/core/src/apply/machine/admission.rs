@@ -7,7 +7,7 @@
 
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{AlarmType, PutRequest, RequestOp, TxnRequest};
-use retcd_formats::logpb::logged_request::{Admin, Store};
+use retcd_formats::logpb::logged_request::{AdminRequest, StoreRequest};
 use retcd_formats::{ApplyRules, EtcdVersion, LeaseId, Refusal};
 use retcd_mvcc::{Lessor, Result, TxnPlan, View};
 
@@ -19,8 +19,8 @@ use crate::{AuthStore, Caller, PermissionChecks};
 /// A request for the log, of either kind.
 #[derive(Clone, Copy)]
 pub enum WriteRequest<'a> {
-    Store(&'a Store),
-    Admin(&'a Admin),
+    Store(&'a StoreRequest),
+    Admin(&'a AdminRequest),
 }
 
 /// The checks that one member makes on one entry.
@@ -111,7 +111,7 @@ impl WriteAdmission<'_> {
                     self.check_permissions(request, caller, permissions)?;
                 }
                 match request {
-                    Store::Txn(txn) if retcd_mvcc::reads_history(txn) => {
+                    StoreRequest::Txn(txn) if retcd_mvcc::reads_history(txn) => {
                         let plan = TxnPlan::new(self.view, txn)?;
                         Ok(plan.check(self.view, self.leases, checks.range_revisions)?)
                     }
@@ -124,15 +124,15 @@ impl WriteAdmission<'_> {
 
     fn check_permissions(
         &self,
-        request: &Store,
+        request: &StoreRequest,
         caller: Caller<'_>,
         checks: PermissionChecks,
     ) -> Result<(), Refusal> {
         match request {
-            Store::Put(put) => self.auth.permit_put(caller, put, self.leases),
-            Store::DeleteRange(delete) => self.auth.permit_delete(caller, delete, checks),
-            Store::Txn(txn) => self.auth.permit_txn(caller, txn, self.leases, checks),
-            Store::LeaseRevoke(revoke) => {
+            StoreRequest::Put(put) => self.auth.permit_put(caller, put, self.leases),
+            StoreRequest::DeleteRange(delete) => self.auth.permit_delete(caller, delete, checks),
+            StoreRequest::Txn(txn) => self.auth.permit_txn(caller, txn, self.leases, checks),
+            StoreRequest::LeaseRevoke(revoke) => {
                 self.auth.permit_lease_writes(caller, LeaseId(revoke.id), self.leases)
             }
             // For the other requests, permissions are checked only by the member that the client asks.
@@ -142,14 +142,14 @@ impl WriteAdmission<'_> {
 
     fn check_admin(
         &self,
-        request: &Admin,
+        request: &AdminRequest,
         caller: Caller<'_>,
         checks: AdmissionChecks,
     ) -> Result<(), Refusal> {
         if checks.permissions.is_some() && changes_accounts(request) {
             self.auth.permit_admin(caller)?;
         }
-        if let Admin::RoleGrantPermission(grant) = request
+        if let AdminRequest::RoleGrantPermission(grant) = request
             && checks.refuses_empty_grants
             && grant.perm.as_ref().is_some_and(is_empty_grant)
         {
@@ -159,15 +159,15 @@ impl WriteAdmission<'_> {
     }
 }
 
-fn check_alarms(request: &Store, checks: AdmissionChecks) -> Result<(), Refusal> {
-    if matches!(request, Store::Alarm(_) | Store::LeaseCheckpoint(_)) {
+fn check_alarms(request: &StoreRequest, checks: AdmissionChecks) -> Result<(), Refusal> {
+    if matches!(request, StoreRequest::Alarm(_) | StoreRequest::LeaseCheckpoint(_)) {
         return Ok(());
     }
     if checks.stops_for_corruption {
         return Err(Refusal::Corrupt);
     }
     let is_overlooked = || match request {
-        Store::Txn(txn) => !checks.counts_nested_puts && !puts_directly(txn),
+        StoreRequest::Txn(txn) => !checks.counts_nested_puts && !puts_directly(txn),
         _ => false,
     };
     if checks.stops_for_space && space_needed(request) > 0 && !is_overlooked() {
@@ -181,7 +181,7 @@ fn puts_directly(txn: &TxnRequest) -> bool {
 }
 
 /// What a request is charged against the quota, as etcd estimates it.
-pub fn space_needed(request: &Store) -> u64 {
+pub fn space_needed(request: &StoreRequest) -> u64 {
     fn of_put(put: &PutRequest) -> u64 {
         (256 + put.key.len() + put.value.len()) as u64
     }
@@ -194,9 +194,9 @@ pub fn space_needed(request: &Store) -> u64 {
         u64::max(txn.success.iter().map(of_op).sum(), txn.failure.iter().map(of_op).sum())
     }
     match request {
-        Store::Put(put) => of_put(put),
-        Store::Txn(txn) => of_txn(txn),
-        Store::LeaseGrant(_) => 64,
+        StoreRequest::Put(put) => of_put(put),
+        StoreRequest::Txn(txn) => of_txn(txn),
+        StoreRequest::LeaseGrant(_) => 64,
         _ => 0,
     }
 }

@@ -3,7 +3,7 @@
 //! A change of members is checked in full before it alters anything, so a refused one leaves the cluster as
 //! it was.
 
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::raftpb::ConfState;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::v2store::{self, V2UserData};
@@ -206,15 +206,15 @@ impl Cluster {
     }
 
     /// Applies the requests that concern the cluster, and ignores all others.
-    pub(crate) fn apply(&mut self, index: LogIndex, request: &Admin) -> Result<(), FatalError> {
+    pub(crate) fn apply(&mut self, index: LogIndex, request: &AdminRequest) -> Result<(), FatalError> {
         match request {
-            Admin::ClusterVersionSet(set) => {
+            AdminRequest::ClusterVersionSet(set) => {
                 let version = set.version.parse().map_err(|cause| FatalError::BadEntry { index, cause })?;
                 Cluster::require_known(version)?;
                 self.membership.version = Some(version);
                 self.v2_data.count_cluster_writes(1);
             }
-            Admin::MemberAttributesSet(set) => {
+            AdminRequest::MemberAttributesSet(set) => {
                 if let Some(member) = self.membership.members.get_mut(&MemberId(set.member_id))
                     && let Some(new) = &set.attributes
                 {
@@ -222,7 +222,7 @@ impl Cluster {
                     self.v2_data.count_cluster_writes(1);
                 }
             }
-            Admin::DowngradeSet(set) => {
+            AdminRequest::DowngradeSet(set) => {
                 let target_version = if set.enabled { set.version.clone() } else { String::new() };
                 self.downgrade = Some(DowngradeState { target_version, enabled: set.enabled });
             }
@@ -232,10 +232,12 @@ impl Cluster {
     }
 
     /// Whether [`Cluster::apply`] does anything with the request.
-    pub(crate) fn is_concerned_by(request: &Admin) -> bool {
+    pub(crate) fn is_concerned_by(request: &AdminRequest) -> bool {
         matches!(
             request,
-            Admin::ClusterVersionSet(_) | Admin::MemberAttributesSet(_) | Admin::DowngradeSet(_)
+            AdminRequest::ClusterVersionSet(_)
+                | AdminRequest::MemberAttributesSet(_)
+                | AdminRequest::DowngradeSet(_)
         )
     }
 

@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 
-use retcd_formats::logpb::logged_request::Store;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{LogIndex, MemberChange, Refusal};
 
 use super::contested::own_release;
@@ -67,7 +67,12 @@ impl StateMachine {
         };
         let concerns_only_keys = matches!(
             write,
-            WriteRequest::Store(Store::Put(_) | Store::DeleteRange(_) | Store::Txn(_) | Store::Compaction(_))
+            WriteRequest::Store(
+                StoreRequest::Put(_)
+                    | StoreRequest::DeleteRange(_)
+                    | StoreRequest::Txn(_)
+                    | StoreRequest::Compaction(_)
+            )
         );
         self.note_contested(index);
         self.contested.reached_beyond_keys |= !concerns_only_keys;

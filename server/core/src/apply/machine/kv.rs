@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use prost::Message;
 use retcd_formats::etcdserverpb::{AlarmResponse, LeaseGrantResponse};
-use retcd_formats::logpb::logged_request::Store as StoreRequest;
+use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{LeaseId, Revision};
 use retcd_mvcc::{HeaderFields, Result, TxnPlan, WriteAnswer};
 

@@ -1,7 +1,7 @@
 //! Logs each change to accounts, and each refused write. No line holds a value or a password.
 
 use retcd_formats::Refusal;
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use tracing::info;
 
 use crate::request_text::{of_name, of_write};
@@ -23,39 +23,39 @@ pub fn log_refusal(write: WriteRequest<'_>, caller: Caller<'_>, refusal: Refusal
 }
 
 /// Logs a change to accounts that has been applied. `auth` is the state after it.
-pub(super) fn log_account_change(request: &Admin, caller: Caller<'_>, auth: &AuthStore) {
+pub(super) fn log_account_change(request: &AdminRequest, caller: Caller<'_>, auth: &AuthStore) {
     let by = name_of(caller);
     let roles = |user: &[u8]| {
         Vec::from_iter(auth.roles_of(user).unwrap_or_default().iter().map(|role| of_name(role)))
     };
     match request {
-        Admin::AuthEnable(_) => info!(by, "enabled authentication"),
-        Admin::AuthDisable(_) => info!(by, "disabled authentication"),
-        Admin::UserAdd(add) => info!("user-name" = of_name(&add.name), by, "added a user"),
-        Admin::UserDelete(user) => info!("user-name" = of_name(&user.name), by, "deleted a user"),
-        Admin::UserChangePassword(change) => info!(
+        AdminRequest::AuthEnable(_) => info!(by, "enabled authentication"),
+        AdminRequest::AuthDisable(_) => info!(by, "disabled authentication"),
+        AdminRequest::UserAdd(add) => info!("user-name" = of_name(&add.name), by, "added a user"),
+        AdminRequest::UserDelete(user) => info!("user-name" = of_name(&user.name), by, "deleted a user"),
+        AdminRequest::UserChangePassword(change) => info!(
             "user-name" = of_name(&change.name),
             "user-roles" = ?roles(&change.name),
             by,
             "changed a password of a user"
         ),
-        Admin::UserGrantRole(grant) => info!(
+        AdminRequest::UserGrantRole(grant) => info!(
             "user-name" = of_name(&grant.user),
             "user-roles" = ?roles(&grant.user),
             "added-role-name" = of_name(&grant.role),
             by,
             "granted a role to a user"
         ),
-        Admin::UserRevokeRole(revoke) => info!(
+        AdminRequest::UserRevokeRole(revoke) => info!(
             "user-name" = of_name(&revoke.name),
             "new-user-roles" = ?roles(&revoke.name),
             "revoked-role-name" = of_name(&revoke.role),
             by,
             "revoked a role from a user"
         ),
-        Admin::RoleAdd(role) => info!("role-name" = of_name(&role.name), by, "created a role"),
-        Admin::RoleDelete(named) => info!("role-name" = of_name(&named.role), by, "deleted a role"),
-        Admin::RoleGrantPermission(grant) => {
+        AdminRequest::RoleAdd(role) => info!("role-name" = of_name(&role.name), by, "created a role"),
+        AdminRequest::RoleDelete(named) => info!("role-name" = of_name(&named.role), by, "deleted a role"),
+        AdminRequest::RoleGrantPermission(grant) => {
             let Some(permission) = &grant.perm else { return };
             // etcd calls the role a user here, and searches for its line must still match.
             info!(
@@ -68,7 +68,7 @@ pub(super) fn log_account_change(request: &Admin, caller: Caller<'_>, auth: &Aut
                 "granted/updated a permission to a user"
             );
         }
-        Admin::RoleRevokePermission(revoke) => info!(
+        AdminRequest::RoleRevokePermission(revoke) => info!(
             "role-name" = of_name(&revoke.role),
             key = of_name(&revoke.key),
             "range-end" = of_name(&revoke.range_end),

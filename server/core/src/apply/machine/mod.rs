@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use prost::Message;
 use retcd_formats::etcdserverpb::{AuthenticateResponse, MemberListResponse};
-use retcd_formats::logpb::logged_request::Admin;
+use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::logpb::{LoggedRequest, V2Request};
 use retcd_formats::{
     FormatError, LogIndex, MemberChange, MemberId, Payload, Refusal, Revision, Term, raftpb,
@@ -192,7 +192,7 @@ impl StateMachine {
             name: &header.username,
             auth_revision: header.auth_revision,
         });
-        let write = match (&request.store, &request.admin) {
+        let write = match (&request.store_request, &request.admin_request) {
             (Some(request), _) => WriteRequest::Store(request),
             (None, Some(request)) if Cluster::is_concerned_by(request) => {
                 self.apply_to_cluster(index, request)?;
@@ -253,7 +253,7 @@ impl StateMachine {
     fn apply_to_auth(
         &mut self,
         index: LogIndex,
-        request: &Admin,
+        request: &AdminRequest,
         header_fields: HeaderFields,
         now: Duration,
     ) -> Result<Vec<u8>, Refusal> {
@@ -262,7 +262,7 @@ impl StateMachine {
             token: String::new(),
         };
         let version = self.cluster.effective_version();
-        if let Admin::Authenticate(login) = request {
+        if let AdminRequest::Authenticate(login) = request {
             self.auth.permit_login(&login.name)?;
             if !login.simple_token.is_empty() {
                 response.token = format!("{}.{}", login.simple_token, version.token_index(index));
@@ -295,8 +295,8 @@ impl StateMachine {
         Ok(ApplyOutcome::Answer { id: request.id(), operation: None, result: Ok(WriteAnswer::default()) })
     }
 
-    fn apply_to_cluster(&mut self, index: LogIndex, request: &Admin) -> Result<(), FatalError> {
-        if let Admin::MemberAttributesSet(set) = request {
+    fn apply_to_cluster(&mut self, index: LogIndex, request: &AdminRequest) -> Result<(), FatalError> {
+        if let AdminRequest::MemberAttributesSet(set) = request {
             Arc::make_mut(&mut self.alarms).note_start(MemberId(set.member_id));
         }
         self.update_cluster(|cluster| cluster.apply(index, request))
