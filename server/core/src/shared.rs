@@ -185,6 +185,11 @@ impl SharedState {
         (index != LogIndex::ZERO).then_some(index)
     }
 
+    /// Whether this member leads and is the only voter, so that it has a [`SharedState::local_read_index`].
+    pub fn is_sole_leader(&self) -> bool {
+        self.local_read_index().is_some()
+    }
+
     pub(crate) fn publish(&self, state: AppliedState) {
         self.state.store(Arc::new(state));
     }

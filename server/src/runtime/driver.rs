@@ -113,8 +113,7 @@ impl Driver {
     fn run_round(&self, worker: &mut Worker, waker: &Waker) -> WorkerPause {
         let clock = || self.epoch.elapsed();
         // A leader that has been paused may learn in this very round that it has been replaced.
-        let led_peers =
-            self.scheduler.shared().is_leader() && self.scheduler.shared().local_read_index().is_none();
+        let led_peers = self.scheduler.shared().is_leader() && !self.scheduler.shared().is_sole_leader();
         loop {
             match worker.advance(&clock, waker) {
                 Ok(Action::Stepped(report)) => self.carry_out(report, led_peers),

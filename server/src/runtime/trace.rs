@@ -142,7 +142,7 @@ impl Drop for WaitsGuard<'_> {
         }
         let shared = &self.handle.shared;
         if let Some(read) = longest_read {
-            let is_sole_voter = shared.local_read_index().is_some();
+            let is_sole_voter = shared.is_sole_leader();
             let confirmed = if is_sole_voter {
                 Some(read.start)
             } else {

@@ -81,8 +81,7 @@ impl Scheduler {
     /// send, and nobody waits for its WAL writer who does not also wait for its apply. No worker ever steps a stage
     /// that may block for longer than its own.
     fn stages_after(&self, home: StageName) -> &'static [StageName] {
-        let is_sole_voter = self.shared.local_read_index().is_some();
-        if !is_sole_voter || self.shared.pending_proposals() > LIGHT_LOAD_PROPOSALS_MAX {
+        if !self.shared.is_sole_leader() || self.shared.pending_proposals() > LIGHT_LOAD_PROPOSALS_MAX {
             return &[];
         }
         match home {
