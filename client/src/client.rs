@@ -159,7 +159,8 @@ impl Client {
         M: Message + Clone + 'static,
         A: Message + Default + 'static,
     {
-        let attempt = || self.open(path, stream::iter([request.clone()]).boxed(), false);
+        let needs_leader = false;
+        let attempt = || self.open(path, stream::iter([request.clone()]).boxed(), needs_leader);
         let (first, rest) = self.retrying(Repeat::Freely, attempt).await?;
         Ok(Answers::new(stream::iter([Ok(first)]).chain(rest)))
     }

@@ -135,7 +135,9 @@ impl ResumableWatch {
             .chain(progress.take_until(abandoned))
             .map(|request| WatchRequest { request_union: Some(request) });
         // The call requires a leader, because a member without one would look as if no key changed.
-        let (created, rest) = self.client.open("/etcdserverpb.Watch/Watch", requests.boxed(), true).await?;
+        let needs_leader = true;
+        let (created, rest) =
+            self.client.open("/etcdserverpb.Watch/Watch", requests.boxed(), needs_leader).await?;
         let created = unless_canceled(created)?;
         let rest = rest.inspect(move |_| {
             let _held = &reading;

@@ -62,7 +62,8 @@ impl Pins {
 
     /// Leaves the readers with `last_view`, since a snapshot is about to replace their store.
     pub fn retire(&self, last_view: &View) {
-        self.raise_floor(Revision::MAX, last_view, true);
+        let is_overdue = true;
+        self.raise_floor(Revision::MAX, last_view, is_overdue);
     }
 
     /// Allows the revisions below `floor` to be removed, and returns true. If a reader still needs one of

@@ -23,7 +23,8 @@ fn return_unused_memory() {
         thread::sleep(PURGE_INTERVAL);
         // The call below does nothing on a thread that has never allocated.
         drop(std::hint::black_box(Box::new(0u8)));
+        let force = false;
         // SAFETY: any thread may call it at any time, and it touches only free memory.
-        unsafe { libmimalloc_sys::mi_collect(false) };
+        unsafe { libmimalloc_sys::mi_collect(force) };
     }
 }

@@ -233,7 +233,8 @@ impl Wal {
             self.file.sync_data()?;
         }
         let name = SegmentName { sequence, index: self.log.last_index() + 1 };
-        self.head.encode(true, &mut self.batch.frames);
+        let from_start = true;
+        self.head.encode(from_start, &mut self.batch.frames);
         let segment = self.dir.add(name, &self.batch.frames.bytes, self.options.segment_bytes)?;
         self.segments.push(segment);
         self.file = self.dir.open(name, Access::Write)?;

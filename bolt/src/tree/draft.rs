@@ -115,6 +115,14 @@ impl Draft {
         NodeId(self.nodes.len() - 1)
     }
 
+    pub fn add_leaf(&mut self, slots: Vec<DraftSlot>) -> NodeId {
+        self.add_node(true, slots)
+    }
+
+    pub fn add_branch(&mut self, slots: Vec<DraftSlot>) -> NodeId {
+        self.add_node(false, slots)
+    }
+
     pub fn set_value(&mut self, leaf: NodeId, index: usize, value: &[u8]) {
         self.arena.set_value(&mut self.nodes[leaf.0].slots[index], value);
     }

@@ -87,7 +87,7 @@ impl Editor<'_> {
     /// Creates an empty nested bucket. The caller has checked that there is no bucket of that name yet.
     pub fn create_bucket(&mut self, name: &[u8]) -> Result<BucketId> {
         self.put(name, &[], SlotContent::Bucket)?;
-        let root = NodeLink::Draft(self.draft.add_node(true, Vec::new()));
+        let root = NodeLink::Draft(self.draft.add_leaf(Vec::new()));
         let id = self.draft.add_bucket(self.bucket, name, root, 0);
         self.draft[id].is_changed = true;
         Ok(id)
@@ -202,7 +202,7 @@ impl Editor<'_> {
 
     fn add_root_above(&mut self, node: NodeId) -> NodeId {
         let slot = self.draft[node].slots[0].leading_to(NodeLink::Draft(node));
-        let root = self.draft.add_node(false, vec![slot]);
+        let root = self.draft.add_branch(vec![slot]);
         self.state().root = NodeLink::Draft(root);
         root
     }

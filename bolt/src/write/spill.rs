@@ -13,6 +13,12 @@ use crate::{Error, Result};
 /// A split leaves at least this many elements before it, and at least one more than this after it.
 const PIECE_SLOTS_MIN: usize = 2;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum NodeKind {
+    Leaf,
+    Branch,
+}
+
 /// Writes every changed bucket, and returns the new header of the root bucket.
 pub(super) fn spill(pages: &Pages, draft: &mut Draft, output: &mut PageWriter) -> Result<BucketHeader> {
     let mut root = pages.snapshot.meta.root;
@@ -43,7 +49,7 @@ impl Editor<'_> {
         let header = BucketHeader { root: page, sequence: self.state().sequence };
         page::append(value, header);
         if is_inline {
-            encode(&self.draft.arena, &self.draft[root].slots, true, BucketHeader::INLINE, value);
+            encode(&self.draft.arena, &self.draft[root].slots, NodeKind::Leaf, BucketHeader::INLINE, value);
         }
         Ok(header)
     }
@@ -60,13 +66,13 @@ impl Editor<'_> {
     /// Writes a tree and returns its root page. If the root splits, new levels are added above it.
     fn write_tree(&mut self, root: NodeId, output: &mut PageWriter) -> Result<PageId> {
         if self.draft[root].slots.is_empty() {
-            return self.write_page(&[], true, output);
+            return self.write_page(&[], NodeKind::Leaf, output);
         }
         let mut level = Vec::new();
         self.write_node(root, output, &mut level)?;
         while level.len() > 1 {
             let children = std::mem::take(&mut level);
-            self.write_pieces(&children, false, output, &mut level)?;
+            self.write_pieces(&children, NodeKind::Branch, output, &mut level)?;
         }
         Ok(stored_child(&level[0]))
     }
@@ -80,7 +86,7 @@ impl Editor<'_> {
     ) -> Result<()> {
         let slots = std::mem::take(&mut self.draft[node].slots);
         if self.draft[node].is_leaf {
-            return self.write_pieces(&slots, true, output, parent);
+            return self.write_pieces(&slots, NodeKind::Leaf, output, parent);
         }
         let mut children = Vec::with_capacity(slots.len());
         for slot in slots {
@@ -89,14 +95,14 @@ impl Editor<'_> {
                 NodeLink::Draft(child) => self.write_node(child, output, &mut children)?,
             }
         }
-        self.write_pieces(&children, false, output, parent)
+        self.write_pieces(&children, NodeKind::Branch, output, parent)
     }
 
     /// Splits `slots` into pages and writes them. Adds a slot for each page to `parent`.
     fn write_pieces(
         &self,
         mut slots: &[DraftSlot],
-        is_leaf: bool,
+        kind: NodeKind,
         output: &mut PageWriter,
         parent: &mut Vec<DraftSlot>,
     ) -> Result<()> {
@@ -104,20 +110,20 @@ impl Editor<'_> {
         let fill_bytes = self.fill_bytes();
         while !slots.is_empty() {
             let (piece, rest) = slots.split_at(first_piece_len(slots, page_size, fill_bytes));
-            let page = self.write_page(piece, is_leaf, output)?;
+            let page = self.write_page(piece, kind, output)?;
             parent.push(piece[0].leading_to(NodeLink::Stored(page)));
             slots = rest;
         }
         Ok(())
     }
 
-    fn write_page(&self, slots: &[DraftSlot], is_leaf: bool, output: &mut PageWriter) -> Result<PageId> {
+    fn write_page(&self, slots: &[DraftSlot], kind: NodeKind, output: &mut PageWriter) -> Result<PageId> {
         let bytes = stored_bytes(slots);
         if u32::try_from(bytes).is_err() {
             return Err(Error::LeafSize(bytes));
         }
         let run = output.allocate(bytes);
-        output.write(run, |out| encode(&self.draft.arena, slots, is_leaf, run, out))?;
+        output.write(run, |out| encode(&self.draft.arena, slots, kind, run, out))?;
         Ok(run.first)
     }
 }
@@ -140,16 +146,16 @@ fn first_piece_len(slots: &[DraftSlot], page_size: usize, fill_bytes: usize) -> 
     PIECE_SLOTS_MIN.max(fitting)
 }
 
-fn encode(arena: &Arena, slots: &[DraftSlot], is_leaf: bool, run: PageRun, out: &mut Vec<u8>) {
+fn encode(arena: &Arena, slots: &[DraftSlot], kind: NodeKind, run: PageRun, out: &mut Vec<u8>) {
     assert!(slots.len() <= ELEMENTS_MAX, "a node has no more elements than its header can count");
-    assert!(is_leaf || !slots.is_empty(), "a branch has children");
+    assert!(kind == NodeKind::Leaf || !slots.is_empty(), "a branch has children");
     // The stored pages were found in order when the file was opened, and edits keep that order.
     debug_assert!(
         slots.is_sorted_by(|a, b| arena.key(a) < arena.key(b)),
         "the keys of a written node ascend"
     );
     let start = out.len();
-    if is_leaf {
+    if kind == NodeKind::Leaf {
         page::encode_leaf(run, slots.iter().map(|slot| arena.entry(slot)), out);
     } else {
         page::encode_branch(run, slots.iter().map(|slot| (arena.key(slot), stored_child(slot))), out);

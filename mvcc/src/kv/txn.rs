@@ -88,7 +88,8 @@ impl<'a> TxnPlan<'a> {
                 Some(Request::RequestPut(put)) => view.check_put(put, leases)?,
                 Some(Request::RequestTxn(_)) => {
                     let plan = nested.next().expect("a plan for each nested transaction");
-                    plan.check(view, leases, true)?;
+                    let with_nested_ranges = true;
+                    plan.check(view, leases, with_nested_ranges)?;
                 }
                 _ => {}
             }
@@ -152,7 +153,8 @@ impl Store {
                     self.put_in_txn(put, answer)
                 }),
                 Request::RequestDeleteRange(delete) => {
-                    answer.nested(DELETE_RANGE, |answer| self.delete_in_txn(delete, answer, true))
+                    let needs_header = true;
+                    answer.nested(DELETE_RANGE, |answer| self.delete_in_txn(delete, answer, needs_header))
                 }
                 Request::RequestTxn(_) => answer.nested(TXN, |answer| {
                     answer.inner_header(Revision::ZERO);

@@ -29,7 +29,8 @@ impl Store {
         header_fields: Option<HeaderFields>,
     ) -> Result<WriteAnswer> {
         let mut answer = OutlineBuilder::new(header_fields);
-        self.delete_in_txn(request, &mut answer, false)?;
+        let needs_header = false;
+        self.delete_in_txn(request, &mut answer, needs_header)?;
         Ok(self.end_with(answer))
     }
 

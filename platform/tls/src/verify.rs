@@ -15,7 +15,7 @@ use crate::chain::Anchors;
 use crate::files::{FileContents, FromFiles};
 use crate::material::TlsMaterial;
 use crate::revocations::RevocationLists;
-use crate::settings::TlsSettings;
+use crate::settings::{TlsSettings, TlsVersion};
 use crate::{Error, require, signing, sni};
 
 /// A listener names its authorities to clients only if it has at most this many. More might not fit in a
@@ -160,8 +160,9 @@ impl ChainVerifier {
         &self,
         message: &[u8],
         signed: &DigitallySignedStruct,
-        is_tls13: bool,
+        version: TlsVersion,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let is_tls13 = version == TlsVersion::Tls13;
         let key = self.verdict.get().and_then(|leaf| leaf.as_ref().ok()?.key().ok());
         // In TLS 1.2 a client signs the handshake's messages themselves, and not their hash.
         let message = if self.server.is_none() && !is_tls13 { sni::as_sent(message) } else { message.into() };
@@ -182,7 +183,7 @@ macro_rules! signature_checks {
             _: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            self.check_signature(message, signed, false)
+            self.check_signature(message, signed, TlsVersion::Tls12)
         }
 
         fn verify_tls13_signature(
@@ -191,7 +192,7 @@ macro_rules! signature_checks {
             _: &CertificateDer<'_>,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, rustls::Error> {
-            self.check_signature(message, signed, true)
+            self.check_signature(message, signed, TlsVersion::Tls13)
         }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -137,9 +137,15 @@ async fn send_in_pieces(mut stream: SendStream<Bytes>, mut body: Body) -> Result
             Poll::Pending => stream.poll_reset(context).map(|reset| Err(reset_error(reset))),
         });
         match frame.await? {
-            None => return stream.send_data(Bytes::new(), true),
+            None => {
+                let end_of_stream = true;
+                return stream.send_data(Bytes::new(), end_of_stream);
+            }
             Some(Ok(frame)) => match frame.into_data() {
-                Ok(data) => stream.send_data(data, false)?,
+                Ok(data) => {
+                    let end_of_stream = false;
+                    stream.send_data(data, end_of_stream)?;
+                }
                 Err(trailers) => return stream.send_trailers(trailers.into_trailers().unwrap_or_default()),
             },
             Some(Err(error)) => {

@@ -93,7 +93,10 @@ impl PeerTransport {
         let to = MemberId(message.to());
         match self.link(to) {
             Some(link) => link.spawn(snapshot::send(Arc::clone(&link), message, db)),
-            None => self.local.host.report_snapshot(to, false),
+            None => {
+                let arrived = false;
+                self.local.host.report_snapshot(to, arrived);
+            }
         }
     }
 

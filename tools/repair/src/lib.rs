@@ -30,7 +30,8 @@
 //!
 //! let dir_contents = DirContents::gather(&old, None)?;
 //! let route = RepairRoute::exact(&dir_contents)?.expect("the log is whole");
-//! DirDraft::new(&dir_contents, &route, identity, &new, false)?.finish()?;
+//! let whole_log = false;
+//! DirDraft::new(&dir_contents, &route, identity, &new, whole_log)?.finish()?;
 //! assert!(Verdict::on(&DirContents::gather(&new, None)?)?.findings.is_empty());
 //! # Ok::<(), retcd_repair::Error>(())
 //! ```

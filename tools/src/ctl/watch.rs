@@ -113,8 +113,9 @@ impl WatchArgs {
             }
             bounds => self.bounds.extend(bounds.into_iter().flatten()),
         }
+        let from_key = false;
         let mut watch =
-            client::Watch::new(args::select(&self.bounds, self.prefix, false)?).start_revision(self.rev);
+            client::Watch::new(args::select(&self.bounds, self.prefix, from_key)?).start_revision(self.rev);
         if self.prev_kv {
             watch = watch.prev_kv();
         }

@@ -71,14 +71,16 @@ impl DamagedLog {
     /// Reads the log in `dir`. A directory that is missing, or holds no segment, gives an empty log.
     pub fn read(disk: Arc<dyn Disk>, dir: &Path) -> Result<DamagedLog> {
         let names = if disk.stat(dir)?.is_some() { segments(&*disk, dir)? } else { Vec::new() };
-        DamagedLog::of(LogDir { disk, path: dir.to_owned() }, &names, true)
+        let may_be_torn = true;
+        DamagedLog::of(LogDir { disk, path: dir.to_owned() }, &names, may_be_torn)
     }
 
     /// Reads the log again, for a caller who knows that its torn tail had been synced. The tear then
     /// counts as lost frames, and those after it are kept.
     pub fn read_past_tear(&self) -> Result<DamagedLog> {
         let names = Vec::from_iter(self.segments.iter().map(|segment| segment.name));
-        DamagedLog::of(self.dir.clone(), &names, false)
+        let may_be_torn = false;
+        DamagedLog::of(self.dir.clone(), &names, may_be_torn)
     }
 
     /// The damage in one segment, which is read by itself and may have any name.

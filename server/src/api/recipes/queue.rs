@@ -200,8 +200,9 @@ impl InternalWatch {
     /// Waits for a response that has events, or that says that a compaction has cancelled the watch.
     pub async fn next(&mut self) -> Result<WatchResponse> {
         loop {
+            let may_read_history = true;
             // Asking for one byte gives one reply.
-            for reply in poll_fn(|context| self.stream.poll_replies(context, 1, true)).await? {
+            for reply in poll_fn(|context| self.stream.poll_replies(context, 1, may_read_history)).await? {
                 let mut encoded = Vec::new();
                 reply.encode(self.handle.shared.header_fields(), &mut encoded);
                 let response: WatchResponse = decoded(encoded);

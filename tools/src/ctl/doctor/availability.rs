@@ -95,7 +95,9 @@ pub(super) fn members(cluster: &ExaminedCluster, findings: &mut TopicFindings) -
     let count =
         |is_retcd| cluster.members.iter().filter(|member| member.is_retcd() == Some(is_retcd)).count();
     let do_all_answer = cluster.members.iter().all(|member| member.answer().is_some());
-    do_all_answer.then(|| format!("all answer: {} retcd, {} etcd", count(true), count(false)))
+    let retcd_count = count(true);
+    let etcd_count = count(false);
+    do_all_answer.then(|| format!("all answer: {retcd_count} retcd, {etcd_count} etcd"))
 }
 
 /// Checks that each running member can be called by the others. A member that nobody can call still follows

@@ -157,7 +157,8 @@ impl<'a> ImportWriter<'a> {
     async fn lease_for(&mut self, entry: &ExportedKey, may_grant: bool) -> client::Result<Option<i64>> {
         let id = entry.lease;
         if id != 0 && !self.is_lease_alive.contains_key(&id) {
-            let is_alive = self.client.lease_time_to_live(id, false).await?.ttl >= 0;
+            let with_keys = false;
+            let is_alive = self.client.lease_time_to_live(id, with_keys).await?.ttl >= 0;
             self.is_lease_alive.insert(id, is_alive);
         }
         match (self.flags.lost_leases, entry.lease_ttl_secs) {

@@ -48,7 +48,8 @@ impl CloneCommand {
         let copy = || {
             let (dir_contents, route) = read(&input)?;
             let source = RewriteSource { input: &input, dir_contents: &dir_contents, route: &route };
-            source.rewrite(&self.new, Identity { cluster: ClusterId(0), member: id }, true, |draft| {
+            let whole_log = true;
+            source.rewrite(&self.new, Identity { cluster: ClusterId(0), member: id }, whole_log, |draft| {
                 draft.isolate(member.clone());
                 Ok(())
             })

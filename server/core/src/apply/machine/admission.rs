@@ -63,7 +63,8 @@ impl AdmissionChecks {
     /// member that has never restarted.
     pub fn fewest(version: EtcdVersion, alarms: &Alarms) -> AdmissionChecks {
         let rules = version.release(0).apply_rules();
-        let mut checks = AdmissionChecks::of(rules, version, false, alarms, alarms.last_change());
+        let is_proposer = false;
+        let mut checks = AdmissionChecks::of(rules, version, is_proposer, alarms, alarms.last_change());
         if !rules.combines_alarms && alarms.is_history_guessed() {
             checks.stops_for_corruption = false;
             checks.stops_for_space = false;

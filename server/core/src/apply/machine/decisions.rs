@@ -61,8 +61,9 @@ impl StateMachine {
             // With no etcd member to follow, every retcd member decides like one that has just started and
             // did not propose the entry, so that all agree.
             None => {
-                check(AdmissionChecks::of(own_release(version).apply_rules(), version, false, alarms, None))?
-                    .is_ok()
+                let rules = own_release(version).apply_rules();
+                let is_proposer = false;
+                check(AdmissionChecks::of(rules, version, is_proposer, alarms, None))?.is_ok()
             }
         };
         let concerns_only_keys = matches!(

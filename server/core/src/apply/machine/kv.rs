@@ -28,7 +28,8 @@ impl StateMachine {
             StoreRequest::Txn(txn) => {
                 let plan = TxnPlan::new(self.store.view(), txn)?;
                 // Whether its top-level ranges can fail it has been decided with its admission.
-                plan.check(self.store.view(), self.store.leases(), false)?;
+                let with_ranges = false;
+                plan.check(self.store.view(), self.store.leases(), with_ranges)?;
                 return self.store.txn(&plan, answer);
             }
             StoreRequest::Compaction(compaction) => {
