@@ -8,7 +8,8 @@
 //! # let member = retcd_server::embed::Server::temporary().await?;
 //! # let client = member.client();
 //! // A server is listed for as long as it lives.
-//! let (registry, session) = (Registry::new(&client, "services/greeter"), Session::new(&client, 10).await?);
+//! let registry = Registry::new(&client, "services/greeter");
+//! let session = Session::new(&client, 10).await?;
 //! registry.add("a", &Instance::new("127.0.0.1:50051"), Some(session.lease())).await?;
 //! assert_eq!(registry.list().await?["a"].address, "127.0.0.1:50051");
 //!

@@ -23,7 +23,9 @@ impl fmt::Display for Quoted<'_> {
                     _ => write!(f, "\\U{:08x}", c as u32),
                 }?;
             }
-            chunk.invalid().iter().try_for_each(|byte| write!(f, "\\x{byte:02x}"))?;
+            for byte in chunk.invalid() {
+                write!(f, "\\x{byte:02x}")?;
+            }
         }
         f.write_char('"')
     }

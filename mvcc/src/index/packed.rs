@@ -61,7 +61,8 @@ impl PackedKeys {
         let Some(suffix) = key.strip_prefix(self.prefix()) else {
             return Err(if key < self.prefix() { 0 } else { self.len() });
         };
-        let (mut low, mut high) = (0, self.len());
+        let mut low = 0;
+        let mut high = self.len();
         while low < high {
             let middle = low.midpoint(high);
             match self.suffix(middle).cmp(suffix) {

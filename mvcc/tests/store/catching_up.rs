@@ -270,7 +270,8 @@ fn random_clients_get_each_event_once_and_no_early_progress_under_a_small_limit(
                 }
                 5 => history.rig.commit(0),
                 6 | 7 => {
-                    let (watch_id, first_key) = (rng.i64(1..4), rng.usize(..8));
+                    let watch_id = rng.i64(1..4);
+                    let first_key = rng.usize(..8);
                     client.stream.cancel(watch_id);
                     let keys = first_key..rng.usize(first_key + 1..9);
                     client.watch(watch_id, keys, rng.i64(2..history.revision() + 50));

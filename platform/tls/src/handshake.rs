@@ -137,7 +137,8 @@ mod tests {
             SelfSigned::in_dir(dir.path()).create(&["localhost"], 1, RemoteKind::Clients).unwrap();
             TlsIdentity::load([&dir.path().join("cert.pem"), &dir.path().join("key.pem")]).unwrap()
         };
-        let (owner, other) = (identity(), identity());
+        let owner = identity();
+        let other = identity();
         let thief = TlsIdentity { leaf: owner.leaf.clone(), ..other };
         let anchors = Arc::new(Anchors { file: "ca.pem".into(), certificates: vec![owner.leaf.clone()] });
         for (server, is_genuine) in [(Arc::new(owner), true), (Arc::new(thief), false)] {

@@ -54,11 +54,16 @@ mod tests {
             holder: TokenHolder { name: "a".into(), auth_revision: 1 },
             valid_unix_secs: 0..end,
         };
-        let (mut cache, token) = (TokenCache::default(), |n| format!("{n:01000}"));
+        let mut cache = TokenCache::default();
+        let token = |n| format!("{n:01000}");
         cache.insert("live", until(9), 5);
-        (0..10_000).for_each(|n| cache.insert(&token(n), until(5), 5));
+        for n in 0..10_000 {
+            cache.insert(&token(n), until(5), 5);
+        }
         assert!(cache.get("live").is_some() && cache.get(&token(0)).is_none());
-        (0..10_000).for_each(|n| cache.insert(&token(n), until(9), 5));
+        for n in 0..10_000 {
+            cache.insert(&token(n), until(9), 5);
+        }
         assert!(cache.claims.keys().map(|token| token.len()).sum::<usize>() <= TOKEN_BYTES_MAX);
     }
 }

@@ -8,7 +8,8 @@
 //!
 //! let secret = tempfile::NamedTempFile::new()?;
 //! std::fs::write(&secret, "long and random")?;
-//! let (ttl, now) = (Duration::from_secs(60), SystemTime::now());
+//! let ttl = Duration::from_secs(60);
+//! let now = SystemTime::now();
 //! let jwt = retcd_jwt::Jwt::new(&retcd_config::JwtSettings {
 //!     sign_method: "HS256".into(),
 //!     public_key: None,

@@ -173,9 +173,10 @@ mod tests {
 
     fn request(authority: &str, is_coded: bool, name: &[u8]) -> Vec<u8> {
         let mut value = Vec::new();
-        match is_coded {
-            true => httlib_huffman::encode(authority.as_bytes(), &mut value).unwrap(),
-            false => value.extend(authority.bytes()),
+        if is_coded {
+            httlib_huffman::encode(authority.as_bytes(), &mut value).unwrap();
+        } else {
+            value.extend(authority.bytes());
         }
         let length = value.len() as u8 | if is_coded { HUFFMAN } else { 0 };
         let block = [&b"\x83\x86\x44\x02/a"[..], name, &[length], &value].concat();
@@ -184,7 +185,8 @@ mod tests {
 
     /// What comes out after the preface, if it goes in `piece` bytes at a time.
     fn rewritten(frames: &[u8], piece: usize) -> Vec<u8> {
-        let (mut rewriter, mut out) = (AuthorityRewriter::new(), Vec::new());
+        let mut rewriter = AuthorityRewriter::new();
+        let mut out = Vec::new();
         for mut piece in [&[0; PREFACE_BYTES], frames].concat().chunks(piece) {
             loop {
                 let mut space = [0; 5];
@@ -207,8 +209,8 @@ mod tests {
     fn only_a_bad_authority_is_overwritten_however_it_is_spelt_and_cut() {
         for (piece, name) in [(1, &b"\x41"[..]), (7, b"\x01"), (1000, b"\x40\x0a:authority")] {
             for (is_coded, wire_bytes) in [(false, 11), (true, 8)] {
-                let (bad, good) =
-                    (request("/tmp/e.sock", is_coded, name), request("etcd:2379", is_coded, name));
+                let bad = request("/tmp/e.sock", is_coded, name);
+                let good = request("etcd:2379", is_coded, name);
                 let expected = request(&"x".repeat(wire_bytes), false, name);
                 assert_eq!(rewritten(&bad.repeat(2), piece), expected.repeat(2));
                 let proper_at_first = [good, bad].concat();

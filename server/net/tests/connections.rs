@@ -42,7 +42,8 @@ async fn a_caller_that_stalls_before_its_request_is_hung_up_on() {
 /// A follower forwards each renewal and TimeToLive, and must not pay a handshake for each.
 #[tokio::test]
 async fn requests_in_a_row_share_connections() {
-    let (url, client) = (serve(ServeOptions::default()), HttpClient::new(SocketOptions::default()));
+    let url = serve(ServeOptions::default());
+    let client = HttpClient::new(SocketOptions::default());
     let mut addresses = std::collections::HashSet::new();
     for _ in 0..100 {
         let response = client.send(&url, Request::default()).await.unwrap();

@@ -249,18 +249,22 @@ mod tests {
     fn messages_survive_any_cutting_of_the_stream() {
         retcd_testkit::for_seeds(50, |rng| {
             let kind = StreamKind::ALL[rng.usize(..2)];
-            let (mut sent, mut bytes, mut index) = (Vec::new(), Vec::new(), 10);
+            let mut sent = Vec::new();
+            let mut bytes = Vec::new();
+            let mut index = 10;
             for turn in 0..20 {
                 let message = append(index, rng.u64(..4));
                 index += message.entries.len() as u64;
-                match kind == StreamKind::Appends && turn > 0 && rng.bool() {
-                    true => encode_short(&message, &mut bytes),
-                    false => kind.encode(&message, &mut bytes),
+                if kind == StreamKind::Appends && turn > 0 && rng.bool() {
+                    encode_short(&message, &mut bytes);
+                } else {
+                    kind.encode(&message, &mut bytes);
                 }
                 bytes.extend(kind.heartbeat().repeat(rng.usize(..2)));
                 sent.push(message);
             }
-            let (mut decoder, mut received) = (decoder(kind), Vec::new());
+            let mut decoder = decoder(kind);
+            let mut received = Vec::new();
             for piece in bytes.chunks(rng.usize(1..40)) {
                 decoder.feed(piece);
                 received.extend(std::iter::from_fn(|| decoder.next_message().unwrap()));
@@ -274,7 +278,8 @@ mod tests {
         let entries = vec![Entry::default(); ENTRIES_MAX as usize + 1];
         let message = Message { entries, ..append(1, 0) };
         for kind in StreamKind::ALL {
-            let (mut decoder, mut bytes) = (decoder(kind), Vec::new());
+            let mut decoder = decoder(kind);
+            let mut bytes = Vec::new();
             kind.encode(&message, &mut bytes);
             decoder.feed(&bytes);
             let error = decoder.next_message().map(drop).unwrap_err().to_string();

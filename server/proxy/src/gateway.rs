@@ -213,9 +213,9 @@ mod tests {
             Vec::from_iter((0..6).flat_map(|_| Some(choose(members, tried)?.0)))
         };
         assert_eq!(turns(&mut members, &[]), [0, 1, 0, 0, 1, 0]);
-        members[..2]
-            .iter_mut()
-            .for_each(|member| member.avoided_until = Some(Instant::now() + DIAL_TIMEOUT * 100));
+        for member in &mut members[..2] {
+            member.avoided_until = Some(Instant::now() + DIAL_TIMEOUT * 100);
+        }
         assert_eq!(turns(&mut members, &[]), [2; 6]);
         assert_eq!(turns(&mut members, &[2, 0]), [1; 6]);
         assert_eq!(turns(&mut members, &[0, 1, 2]), [0; 0]);

@@ -337,7 +337,8 @@ mod tests {
                 ..Default::default()
             }
         };
-        let (is_steady, is_down) = (|id| letter(id) == b'u', |id| letter(id) != b'u');
+        let is_steady = |id| letter(id) == b'u';
+        let is_down = |id| letter(id) != b'u';
         QuorumCheck {
             voters: (1..=voters.len() as u64).map(voter).collect(),
             is_strict: true,

@@ -100,8 +100,9 @@ mod tests {
 
     /// The minute and revision of each compaction in four hours, with one revision a minute.
     fn compactions(policy: AutoCompaction) -> Vec<(u64, i64)> {
-        let (mut schedule, mut now, mut seen) =
-            (CompactionSchedule::new(policy, Duration::ZERO), Duration::ZERO, Vec::new());
+        let mut schedule = CompactionSchedule::new(policy, Duration::ZERO);
+        let mut now = Duration::ZERO;
+        let mut seen = Vec::new();
         while now <= Duration::from_secs(4 * 3600) {
             let minute = now.as_secs() / 60;
             if let Some(revision) = schedule.observe(now, Revision(1000 + minute as i64)) {

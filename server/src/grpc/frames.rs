@@ -16,6 +16,8 @@ use super::{CallError, Code, Result};
 
 /// How long a client may leave a large answer unread.
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// Where the length begins in a message's prefix. The byte before it says whether the message is compressed.
+const LENGTH_OFFSET: usize = 1;
 
 /// A piece of a response's body. It may hold several messages, and may begin or end inside one.
 #[derive(Default)]
@@ -128,7 +130,7 @@ impl BodyPiece {
     /// because clients refuse a message of 2 GiB or more by its length alone.
     fn set_len(&mut self, start: usize, len: usize) {
         let len = u32::try_from(len).unwrap_or(u32::MAX);
-        self.bytes[start + 1..start + PREFIX_BYTES].copy_from_slice(&len.to_be_bytes());
+        self.bytes[start + LENGTH_OFFSET..start + PREFIX_BYTES].copy_from_slice(&len.to_be_bytes());
     }
 }
 

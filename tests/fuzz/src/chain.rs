@@ -68,7 +68,8 @@ fn accepts(mut input: &[u8]) -> bool {
 }
 
 fn issue(links: &[CertificateFields<'_>; 3], height: usize, signer: &Key) -> Vec<u8> {
-    let (link, issuer) = (links[height], links[height.saturating_sub(1)]);
+    let link = links[height];
+    let issuer = links[height.saturating_sub(1)];
     let fields = [
         der(0xa0, &der(2, link.version)),
         der(2, link.serial),
@@ -84,7 +85,8 @@ fn issue(links: &[CertificateFields<'_>; 3], height: usize, signer: &Key) -> Vec
 
 /// A list that revokes one serial number. It has no signature, since that is never checked.
 fn revocation_list(serial: &[u8]) -> Vec<u8> {
-    let (nothing, time) = (sequence(&[]), der(0x17, b"200101000000Z"));
+    let nothing = sequence(&[]);
+    let time = der(0x17, b"200101000000Z");
     let entries = sequence(&[sequence(&[der(2, serial), time.clone()])]);
     sequence(&[sequence(&[nothing.clone(), nothing.clone(), time, entries]), nothing, der(3, &[0])])
 }

@@ -68,7 +68,9 @@ fn every_spelling_of_a_value_means_the_same() {
     for texts in spellings {
         let meaning = anonymous(texts[0]);
         assert_eq!(meaning.given_flags().count(), 2, "{}", texts[0]);
-        texts[1..].iter().for_each(|text| assert_eq!(anonymous(text), meaning, "{text}"));
+        for text in &texts[1..] {
+            assert_eq!(anonymous(text), meaning, "{text}");
+        }
     }
     for name in ["010", "1.10", "0x10", "True", "1e3"] {
         assert_eq!(loaded(&format!("name: {name}")).0.name, name);
@@ -86,7 +88,8 @@ fn nested_keys_reach_their_flags() {
          socket-options: {reuse-port: true}\n\
          discovery-config: {token: t, client: {endpoints: ['d:1'], dial-timeout: 1000, auth: {username: u}}}",
     );
-    let (client, peer) = (config.client_tls(), config.peer_tls());
+    let client = config.client_tls();
+    let peer = config.peer_tls();
     assert_eq!((client.key_file, client.allowed_cns), (Some("a.key".into()), vec!["x".into()]));
     assert_eq!((peer.cert_file, peer.key_file), (Some("a.crt".into()), Some("b.key".into())));
     assert_eq!(

@@ -195,7 +195,8 @@ fn each_side_has_its_own_tls_settings() {
         "--cert-file=c --client-crl-file=r --peer-cert-file=p --peer-cert-allowed-cn=a,b --tls-max-version=TLS1.2 \
          --cipher-suites=TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305",
     );
-    let (client, peer) = (config.client_tls(), config.peer_tls());
+    let client = config.client_tls();
+    let peer = config.peer_tls();
     assert_eq!((client.cert_file, client.crl_file), (Some("c".into()), Some("r".into())));
     assert_eq!(
         (peer.cert_file, peer.crl_file, peer.max_version),

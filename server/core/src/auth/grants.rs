@@ -160,7 +160,8 @@ mod tests {
                 let end = ["", "\0", keys[rng.usize(start + 1..8)]][rng.usize(..3)];
                 Permission { perm_type: 0, key: keys[start].into(), range_end: end.into() }
             };
-            let (granted, asked): (Vec<_>, _) = ((0..3).map(|_| random_span()).collect(), random_span());
+            let granted: Vec<_> = (0..3).map(|_| random_span()).collect();
+            let asked = random_span();
             let holds =
                 |p: &Permission, key: &str| KeyRange::new(&p.key, &p.range_end).contains(key.as_bytes());
             let expected =

@@ -97,7 +97,8 @@ impl RaftNode {
     }
 
     pub(super) fn log_start(&self) {
-        let (raft, own) = (&self.node.raft, self.shared.identity.member);
+        let raft = &self.node.raft;
+        let own = self.shared.identity.member;
         let log = &raft.raft_log;
         let mut voters = raft.prs().conf().to_conf_state().voters;
         voters.sort_unstable();
@@ -120,7 +121,8 @@ impl RaftNode {
             ids.sort_unstable();
             Vec::from_iter(ids.iter().map(u64::to_string)).join(" ")
         };
-        let (own, state) = (self.shared.identity.member, self.node.raft.prs().conf().to_conf_state());
+        let own = self.shared.identity.member;
+        let state = self.node.raft.prs().conf().to_conf_state();
         let learners = if state.learners.is_empty() {
             String::new()
         } else {
@@ -131,7 +133,8 @@ impl RaftNode {
 
     /// If there is no leader, logs that Raft drops a `request` for that reason.
     pub(super) fn log_if_leaderless(&self, request: &str) {
-        let (raft, own) = (&self.node.raft, self.shared.identity.member);
+        let raft = &self.node.raft;
+        let own = self.shared.identity.member;
         if raft.leader_id == raft::INVALID_ID {
             info!("{own} no leader at term {}; dropping {request}", raft.term);
         }
@@ -139,7 +142,8 @@ impl RaftNode {
 
     fn log_received(&self, received: MessageHead, before: &BeforeStep) {
         use raftpb::MessageType::*;
-        let (raft, own) = (&self.node.raft, self.shared.identity.member);
+        let raft = &self.node.raft;
+        let own = self.shared.identity.member;
         let MessageHead { kind, from, term, .. } = received;
         let name = kind.as_str_name();
         let is_granted_pre_vote = kind == MsgPreVoteResp && !received.is_rejection;
@@ -165,9 +169,11 @@ impl RaftNode {
     }
 
     fn log_vote(&self, request: MessageHead, before: &BeforeStep) {
-        let (raft, own) = (&self.node.raft, self.shared.identity.member);
+        let raft = &self.node.raft;
+        let own = self.shared.identity.member;
         let MessageHead { kind, from, log_term, index, .. } = request;
-        let (name, term) = (kind.as_str_name(), self.term());
+        let name = kind.as_str_name();
+        let term = self.term();
         let vote = MemberId(if term == before.term { before.vote } else { 0 });
         let voter = format!(
             "{own} [logterm: {}, index: {}, vote: {vote}]",
@@ -191,7 +197,9 @@ impl RaftNode {
     }
 
     fn log_vote_response(&self, answer: MessageHead, before: &BeforeStep) {
-        let (own, from, name) = (self.shared.identity.member, answer.from, answer.kind.as_str_name());
+        let own = self.shared.identity.member;
+        let from = answer.from;
+        let name = answer.kind.as_str_name();
         let VoteCount { mut granted, mut rejected } = before.votes;
         if answer.is_rejection {
             rejected += 1;
@@ -206,7 +214,8 @@ impl RaftNode {
     fn log_restore(&self, before: &BeforeStep) {
         let Some(snapshot) = self.node.snap().map(|snapshot| snapshot.get_metadata()) else { return };
         if Some(snapshot.log_index()) != before.snapshot_index {
-            let (own, commit) = (self.shared.identity.member, self.node.raft.raft_log.committed);
+            let own = self.shared.identity.member;
+            let commit = self.node.raft.raft_log.committed;
             self.log_configuration();
             info!(
                 "{own} [commit: {commit}] restored snapshot [index: {}, term: {}]",
@@ -216,7 +225,8 @@ impl RaftNode {
     }
 
     fn log_role(&self, cause: StepCause, before: &BeforeStep) {
-        let (raft, own) = (&self.node.raft, self.shared.identity.member);
+        let raft = &self.node.raft;
+        let own = self.shared.identity.member;
         if raft.lead_transferee != before.transferee
             && let Some(transferee) = raft.lead_transferee.map(MemberId)
         {
@@ -241,7 +251,8 @@ impl RaftNode {
     }
 
     fn log_sent(&self, cause: StepCause, before: &BeforeStep) {
-        let (term, own) = (self.node.raft.term, self.shared.identity.member);
+        let term = self.node.raft.term;
+        let own = self.shared.identity.member;
         for message in self.sent_since(before) {
             let to = MemberId(message.to);
             if is_vote_request(message) {
@@ -262,8 +273,11 @@ impl RaftNode {
     }
 
     fn log_leader(&self, cause: StepCause, before: &BeforeStep) {
-        let (raft, own) = (&self.node.raft, self.shared.identity.member);
-        let (old, new, term) = (MemberId(before.leader), MemberId(raft.leader_id), raft.term);
+        let raft = &self.node.raft;
+        let own = self.shared.identity.member;
+        let old = MemberId(before.leader);
+        let new = MemberId(raft.leader_id);
+        let term = raft.term;
         if old == new {
             return;
         }

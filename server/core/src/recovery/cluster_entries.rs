@@ -45,7 +45,10 @@ impl ClusterEntries {
     pub(super) fn of(log: &Log) -> Result<ClusterEntries, FatalError> {
         let mut cluster_entries = ClusterEntries::default();
         for_each_chunk(log, log.first_index()..log.last_index() + 1, |entries| {
-            entries.iter().try_for_each(|entry| cluster_entries.add(entry))
+            for entry in entries.iter() {
+                cluster_entries.add(entry)?;
+            }
+            Ok(())
         })?;
         Ok(cluster_entries)
     }

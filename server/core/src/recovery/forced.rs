@@ -91,7 +91,9 @@ impl ForceAlone {
         // Entries that this member does not know to be committed may have been acknowledged by others.
         let mut replay = Replay::new(copy.committed_db().clone(), cluster, settings)?;
         for_each_chunk(wal.log(), copy.committed_db().applied.index + 1..index, |entries| {
-            entries.iter().try_for_each(|entry| replay.apply(entry))?;
+            for entry in entries.iter() {
+                replay.apply(entry)?;
+            }
             replay.commit(&mut copy)
         })?;
         let (offline_store, mut cluster) = replay.finish()?;

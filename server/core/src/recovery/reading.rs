@@ -51,7 +51,10 @@ impl MemberContents {
 
         let mut replay = Replay::new(base, cluster, settings)?;
         for_each_chunk(&log, applied + 1..last + 1, |entries| {
-            entries.iter().try_for_each(|entry| replay.apply(entry))
+            for entry in entries.iter() {
+                replay.apply(entry)?;
+            }
+            Ok(())
         })?;
         let (offline_store, cluster) = replay.finish()?;
         Ok(MemberContents { offline_store, cluster, undecided_entries })

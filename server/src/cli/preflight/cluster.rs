@@ -118,7 +118,8 @@ fn check_version(effective: EtcdVersion, config: &MemberConfig, report: &mut Pre
 /// Reads the data dir, and returns `None` if it holds no member. The files of a running member can disagree
 /// for a moment, so an error or a torn tail is retried.
 async fn inspect(config: &MemberConfig) -> Result<Option<StartFindings>, FatalError> {
-    let (dir, settings) = (bootstrap::data_dir(config), bootstrap::settings(config));
+    let dir = bootstrap::data_dir(config);
+    let settings = bootstrap::settings(config);
     let read =
         || retcd_core::is_initialised(&dir)?.then(|| StartFindings::inspect(&dir, &settings)).transpose();
     for _ in 1..READ_ATTEMPTS {

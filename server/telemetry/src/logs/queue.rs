@@ -90,10 +90,14 @@ mod tests {
         let (reader, writer) = io::pipe().unwrap();
         let queue = LogQueue::start(LogOutput::Stream(Box::new(writer)), LogFormat::Console).unwrap();
         let sent = 2 * WAITING_BYTES_MAX / 1000;
-        (0..sent).for_each(|_| queue.push(LogLine { level: LogLevel::Info, text: "x".repeat(999) + "\n" }));
+        for _ in 0..sent {
+            queue.push(LogLine { level: LogLevel::Info, text: "x".repeat(999) + "\n" });
+        }
         queue.push(LogLine { level: LogLevel::Fatal, text: "the end\n".into() });
 
-        let (mut arrived, mut lost, mut lines) = (0, 0, BufReader::new(reader).lines());
+        let mut arrived = 0;
+        let mut lost = 0;
+        let mut lines = BufReader::new(reader).lines();
         while arrived + lost <= sent {
             match lines.next().unwrap().unwrap().split_once("lost ") {
                 Some((_, notice)) => lost += notice.split(' ').next().unwrap().parse::<usize>().unwrap(),

@@ -167,9 +167,12 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let rules = LogRotation { file_bytes_max: 10, compresses: true, ..LogRotation::default() };
         let mut file = RotatingFile::open(&dir.path().join("etcd.log"), &rules).unwrap();
-        (0..7).for_each(|n| file.write(format!("00{n}\n").as_bytes()).unwrap());
+        for n in 0..7 {
+            file.write(format!("00{n}\n").as_bytes()).unwrap();
+        }
         let read = |name: &String| {
-            let (file, mut text) = (File::open(dir.path().join(name)).unwrap(), String::new());
+            let file = File::open(dir.path().join(name)).unwrap();
+            let mut text = String::new();
             let mut reader: Box<dyn Read> = if name == "etcd.log" {
                 Box::new(file)
             } else {

@@ -7,7 +7,8 @@
 //! use retcd_interop::bbolt::{Library, Settings};
 //!
 //! let dir = tempfile::tempdir().unwrap();
-//! let (path, settings) = (dir.path().join("db"), Settings { page_size: 4096, store_freelist: true });
+//! let path = dir.path().join("db");
+//! let settings = Settings { page_size: 4096, store_freelist: true };
 //! Library::Rust.run(&path, settings, "put a 6b 76\ncommit\n");
 //! assert_eq!(Library::Go.run(&path, settings, "get a 6b \n"), ["76"]);
 //! ```

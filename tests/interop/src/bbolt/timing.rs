@@ -62,7 +62,9 @@ fn write(
         let mut tx = db.write()?;
         let mut bucket = tx.create_bucket_if_missing(b"key")?;
         bucket.set_fill_percent(fill_percent);
-        (first..count.min(first + BATCH_KEYS)).try_for_each(|n| change(&mut bucket, n))?;
+        for n in first..count.min(first + BATCH_KEYS) {
+            change(&mut bucket, n)?;
+        }
         tx.commit()?;
     }
     Ok(start.elapsed().as_nanos() as f64 / count as f64)

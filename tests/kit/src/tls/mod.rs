@@ -4,12 +4,15 @@
 //! use retcd_testkit::tls::{Credential, Spec};
 //! use retcd_testkit::{Member, program};
 //!
-//! let (ca, mut members) = (Credential::self_signed(&Spec::authority("ca")), Member::cluster(3));
+//! let ca = Credential::self_signed(&Spec::authority("ca"));
+//! let mut members = Member::cluster(3);
 //! for member in &mut members {
 //!     ca.equip(member);
 //!     member.spawn(&program("retcd"), &[]);
 //! }
-//! members.iter_mut().for_each(Member::wait_ready);
+//! for member in &mut members {
+//!     member.wait_ready();
+//! }
 //! assert_eq!(members[0].send("GET /version", &[], "").status, 200);
 //! ```
 

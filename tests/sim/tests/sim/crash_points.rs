@@ -50,7 +50,8 @@ fn a_member_that_loses_power_while_it_receives_a_snapshot_comes_back() {
 #[test]
 fn a_restored_dir_is_whole_or_absent() {
     cut_tool_everywhere(|old, new| {
-        let (path, identity) = (old.snaps().db_path(), DirContents::gather(old, None)?.identity().unwrap());
+        let path = old.snaps().db_path();
+        let identity = DirContents::gather(old, None)?.identity().unwrap();
         retcd_repair::copy_db(CommittedDb::inspect(&**old.disk(), &path)?.reader.tx(), &path, new)?;
         let founder =
             Member { id: identity.member, peer_urls: vec!["http://member:1".into()], ..Member::default() };
@@ -114,8 +115,8 @@ fn cut_tool_everywhere(fill: impl Fn(&DataDir, &DataDir) -> Result<()>) {
 /// The revision and hash that a member starts with, if there is a dir to start on.
 fn served(disk: &SimDisk) -> Option<(Revision, u32)> {
     disk.stat("/new/member".as_ref()).unwrap()?;
-    let (dir, settings) =
-        (DataDir::new(Arc::new(disk.clone()), "/new".as_ref(), None), StageSettings::default());
+    let dir = DataDir::new(Arc::new(disk.clone()), "/new".as_ref(), None);
+    let settings = StageSettings::default();
     assert!(!Verdict::on(&DirContents::gather(&dir, None).unwrap()).unwrap().is_damaged());
     let member = retcd_core::Inline::new(
         RecoveryPlan::new(&dir, &settings).unwrap().execute(&settings, &StartOptions::default()).unwrap(),

@@ -194,7 +194,8 @@ fn revision_of(key: &[u8]) -> Option<RowRevision> {
 }
 
 fn sound_key(row: Entry) -> Option<RowKey> {
-    let (key, fields) = (RowKey::parse(row.key).ok()?, KeyValueRef::parse(row.value).ok()?);
+    let key = RowKey::parse(row.key).ok()?;
+    let fields = KeyValueRef::parse(row.value).ok()?;
     let is_sound = key.tombstone || row.value.is_empty() || fields.mod_revision == key.revision.main;
     (is_sound && !row.is_bucket).then_some(key)
 }
