@@ -1,3 +1,5 @@
+//! Generates the protobuf types, their descriptors and the table of gRPC methods from `proto/`.
+
 use std::error::Error;
 use std::path::PathBuf;
 use std::{env, fs};

@@ -1,3 +1,5 @@
+//! Generates the gRPC clients from the descriptors that `retcd-formats` has built.
+
 use std::error::Error;
 
 use prost::Message;

@@ -3,11 +3,13 @@
 //!
 //! A watcher that has missed few events finds them in the revision index, at a cost that does not depend on
 //! the length of the history. The others join a pass, which reads each row once for all of its watchers,
-//! on whatever streams they are. For each step of its own pass, a stream also takes one of the pass that
-//! is furthest behind. That one therefore collects the others, while none has to wait for it.
+//! on whatever streams they are. Each time a stream advances its own pass by a step, it first advances the
+//! pass that is furthest behind. Passes merge when they reach the same revision, so the last one tends to catch
+//! up with the others, and none has to wait for it.
 //!
-//! Rows are read with the hub unlocked, since they may have to come from the disk. Only the last stretch
-//! is read under the lock, or a steady writer would always stay ahead.
+//! Rows are read with the hub unlocked, since they may have to come from the disk. There are two exceptions.
+//! The last stretch is read under the lock, or a steady writer would always stay ahead. So is a pass's step
+//! from the revision of the last compaction, so that no watcher joins it without having been checked.
 
 use std::sync::Arc;
 
@@ -104,7 +106,7 @@ fn look_up_or_join(
     // Only its own stream removes a watcher that is in no pass, so `slot` stays valid meanwhile.
     let found = MutexGuard::unlocked(hub, || look_up(&view, &pool, span.range(), selection, from))?;
     if hub.watchers[slot].position != WatcherPosition::Behind(from) {
-        // Its earlier events were taken back, and must be sent first.
+        // Its earlier events were evicted meanwhile, which rewound it, and they must be sent first.
         return Ok(());
     }
     let Some(found) = found else {
@@ -146,8 +148,8 @@ fn look_up(
             rows_read += 1;
             let row = match view.row_at(revision)? {
                 Some(row) => row,
-                // The compaction has removed this row, and the horizon has shown that the watcher does not
-                // need it.
+                // The compaction has removed this row, and `cancel_if_compacted` has found that the watcher
+                // does not need it.
                 None if revision.main == view.compacted => continue,
                 None => {
                     return Err(StoreFault::MissingRow {

@@ -15,8 +15,8 @@ const EVENTS_FIELD: u32 = 11;
 const TYPE: u32 = 1;
 const KV: u32 = 2;
 const PREV_KV: u32 = 3;
-/// Revisions share a response up to this size. A response that has begun cannot be taken back from a
-/// client that stops reading, so it is small.
+/// Revisions share a response up to this size. A response that has begun cannot be evicted to free
+/// memory if its client stops reading, so it is small.
 const RUN_BYTES_MAX: usize = 32 << 10;
 
 /// What a watcher wants of the events in its range.

@@ -1,4 +1,5 @@
-//! Decides whether a watch may start at exactly the revision of the last compaction.
+//! Decides whether a watch may start at exactly the revision of the last compaction. That revision is the
+//! horizon: the oldest one that a watch can ask for.
 //!
 //! etcd 3.4 and the early patches of 3.5 remove that revision's tombstones, and so does retcd acting as
 //! 3.4. Nothing in the db says whether that has happened. A watch may therefore start there only if no

@@ -35,7 +35,7 @@ pub(super) struct WatchHub {
     pub passes: Passes,
     pub pool: Arc<EventPool>,
     pub memory_bytes_max: usize,
-    /// The least memory that has been in use since events were last taken back.
+    /// The least memory that has been in use since events were last evicted.
     memory_bytes_kept: usize,
     /// Counts deliveries, and so orders the streams by how long they have been waiting.
     deliveries: u64,
@@ -265,7 +265,7 @@ impl WatchHub {
     pub fn end_delivery(&mut self, reader: Option<usize>) {
         let used_bytes = self.pool.used_bytes();
         self.memory_bytes_kept = self.memory_bytes_kept.min(used_bytes);
-        // Replies that are being sent cannot be taken back, and may exceed the limit by themselves. The
+        // Replies that are being sent cannot be evicted, and may exceed the limit by themselves. The
         // streams that read must not lose their queues for that at every delivery.
         let margin = self.memory_bytes_max / 4;
         if used_bytes > self.memory_bytes_max && used_bytes - self.memory_bytes_kept > margin {

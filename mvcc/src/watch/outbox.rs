@@ -1,5 +1,5 @@
-//! The queue of replies that wait for one stream's client. Queued events can be taken back to free memory,
-//! and are then read again from the history.
+//! The queue of replies that wait for one stream's client. Queued events can be evicted: dropped from the
+//! queue to free memory. That rewinds their watchers, which later read them again from the history.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 

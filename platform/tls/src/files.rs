@@ -93,6 +93,7 @@ impl FileContents {
     }
 }
 
+/// The files are in the order `[certificate, key]`.
 impl FromFiles<2> for TlsIdentity {
     fn parse([certificates, key]: &[FileContents; 2]) -> Result<TlsIdentity, Error> {
         let cert_file = certificates.path.display();

@@ -20,6 +20,7 @@ use crate::system_anchors::SystemAnchors;
 const READ_TIME_MAX: Duration = Duration::from_secs(1);
 
 pub struct TlsPaths {
+    /// The files of what this end presents, in the order `[certificate, key]`.
     pub identity: Option<[PathBuf; 2]>,
     pub anchors: Trust,
     pub revocations: Option<PathBuf>,

@@ -65,8 +65,9 @@ impl Requester {
         Err(Refusal::NoSpace)
     }
 
-    /// Refuses a write unless every release of etcd would apply it. The releases differ in what they check when
-    /// they apply an entry, so a write that only some of them refuse must never reach the log.
+    /// Makes the checks on which releases of etcd differ when they apply an entry, such as alarms and
+    /// permissions. A write that only some of them refuse must never reach the log. A write that passes may
+    /// still be refused by every member alike, as a put with a missing lease is.
     pub async fn admit(&self, write: WriteRequest<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
         let is_admitted = {
             let state = self.shared.state();

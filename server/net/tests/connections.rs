@@ -1,3 +1,5 @@
+//! How HTTP connections are reused, and closed when a caller stalls.
+
 use std::time::Duration;
 
 use http::{Request, Response};

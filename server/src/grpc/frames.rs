@@ -96,7 +96,8 @@ impl BodyPiece {
     }
 
     /// Begins a message with what `write` appends. It goes on for `rest_bytes` more, which follow by
-    /// [`BodyPiece::extend`], here or in later pieces.
+    /// [`BodyPiece::extend`], here or in later pieces. Use this if the length is known before the message is
+    /// written, and [`BodyPiece::promise`] if it is learned only afterwards.
     pub fn begin(&mut self, rest_bytes: usize, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
         self.push(write);
@@ -111,7 +112,8 @@ impl BodyPiece {
     }
 
     /// Declares that the only message in this piece goes on for `bytes` more, which follow as
-    /// [`BodyPiece::continuation`].
+    /// [`BodyPiece::continuation`]. Unlike [`BodyPiece::begin`], it corrects the length of a message that has
+    /// already been pushed.
     pub fn promise(&mut self, bytes: usize) {
         self.set_len(0, self.bytes.len() - PREFIX_BYTES + bytes);
         self.promised_bytes = bytes;

@@ -1,3 +1,5 @@
+//! Applies seeded random entries, none of which may stop a member.
+
 use retcd_testkit::for_seeds;
 
 #[test]

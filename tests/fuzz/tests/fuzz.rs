@@ -1,3 +1,5 @@
+//! Runs each fuzz target on seeded mutations of its samples.
+
 use retcd_fuzz::TARGETS;
 use retcd_testkit::for_seeds;
 

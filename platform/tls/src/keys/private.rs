@@ -17,6 +17,8 @@ pub struct PrivateKey {
 
 enum Secret {
     Rsa(RsaKeyPair),
+    /// An RSA key of fewer than 2048 bits. Go accepts those but AWS-LC refuses them, so they are handled by a
+    /// second library, the `rsa` crate.
     SmallRsa(Box<rsa::PrivateKey>),
     Ecdsa(EcdsaKeyPair),
     Ed25519(Ed25519KeyPair),
@@ -90,6 +92,7 @@ fn rsa(der: &[u8]) -> Option<PrivateKey> {
     })
 }
 
+/// Reads an RSA key that AWS-LC has refused.
 fn small_rsa(der: &[u8]) -> Option<PrivateKey> {
     let key =
         rsa::PrivateKey::from_pkcs1_der(der).ok().or_else(|| rsa::PrivateKey::from_pkcs8_der(der).ok())?;

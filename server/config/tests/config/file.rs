@@ -1,3 +1,5 @@
+//! Reading the configuration from a file.
+
 use std::time::Duration;
 
 use retcd_config::{Gate, MemberConfig, ProgramAction};

@@ -1,3 +1,5 @@
+//! Reading the configuration from flags and environment variables.
+
 use std::time::Duration;
 
 use retcd_config::{AutoCompaction, ClusterState, Gate, MemberConfig, ProgramAction, TlsVersion};

@@ -1,3 +1,5 @@
+//! The configuration through its public API, as one test program.
+
 mod file;
 mod flags;
 mod manual;

@@ -1,3 +1,5 @@
+//! Keeps docs/configuration.md in step with the flags.
+
 #[test]
 fn the_reference_page_is_the_table() {
     let path = retcd_testkit::project_root().join("docs/configuration.md");

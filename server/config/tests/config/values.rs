@@ -1,3 +1,5 @@
+//! Parsing the values of flags, such as URLs and durations, as Go does.
+
 use retcd_config::{Url, parse_duration};
 
 #[test]

@@ -47,6 +47,7 @@ impl RaftNode {
         while let Some(synced) = self.unsynced.pop_front_if(|write| write.number <= number) {
             if let Some(snapshot) = synced.snapshot {
                 let index = snapshot.metadata.as_ref().map(raftpb::SnapshotMetadata::index);
+                // The wording is etcd's. The apply stage has yet to install the snapshot.
                 tracing::info!("snapshot-index" = index, "applied incoming Raft snapshot");
                 out.apply.push(ApplyInput::Install(snapshot));
             }
@@ -100,6 +101,8 @@ impl RaftNode {
 
         let number = ready.number();
         self.node.advance_append_async(ready);
+        // If this Ready wrote nothing, and no earlier write is outstanding, there is no sync to wait for.
+        // Otherwise `persisted` tells raft-rs of each write once it is durable.
         if self.unsynced.is_empty() {
             self.node.on_persist_ready(number);
         }

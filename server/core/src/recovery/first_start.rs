@@ -1,4 +1,4 @@
-//! Tells what a failed or killed first start leaves from a dir that has lost data.
+//! Distinguishes a dir that a failed or killed first start has left from one that has lost data.
 //!
 //! etcd makes its db first, then a log with no entry, and only then writes the founders and a hard state into
 //! that log. retcd writes the whole of that log at once, and then makes its db. Damage can look much the
@@ -84,11 +84,14 @@ pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), FatalError> {
     if has_db(dir)? {
         let committer = Committer::open(dir.disk().clone(), &path)?;
         if is_blank(committer.committed_db())? {
+            // This removal needs no sync. If a power cut brings the db back beside the new log, the next start
+            // accepts it, since etcd's first start leaves the same.
             dir.disk().remove_file(&path)?;
         }
     } else if has_empty_db(dir)? {
         dir.disk().remove_file(&path)?;
-        // If a power cut brought it back beside the new log, it would count as damage.
+        // This removal is synced. No first start leaves a file of no bytes beside a log, so if a power cut
+        // brought it back, it could count as lost data.
         dir.disk().sync_dir(dir.snaps().path())?;
     }
     Ok(())

@@ -115,6 +115,7 @@ impl Reads {
     /// The old leader has taken the current round with it, so the round is sent again at once.
     pub fn leader_elected(&mut self) {
         if let Some(round) = &mut self.round {
+            // The wording is etcd's, which resends at the new leader's first commit.
             tracing::info!("first commit in current term: resending ReadIndex request");
             round.resend_at = None;
         }
