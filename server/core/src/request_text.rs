@@ -41,7 +41,7 @@ pub fn of_entry(entry: &raftpb::Entry) -> Option<String> {
     let described = Payload::visit(entry, |payload| {
         let Payload::Request(request) = payload else { return None };
         let write = request
-            .store
+            .store_request
             .as_ref()
             .map(WriteRequest::Store)
             .or(request.admin_request.as_ref().map(WriteRequest::Admin));

@@ -15,8 +15,8 @@ use retcd_telemetry::traces::Tracer;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::failure::success_trailers;
+use super::frames::MessageBoundary;
 use super::meter::{CallMeasurement, Meter};
-use super::piece::MessageBoundary;
 use super::{BodyPiece, CallError, Code, GrpcReply, MeterOptions, RequestReader, Result};
 use crate::api::{Api, CallContext, CallCredentials};
 
@@ -259,8 +259,8 @@ mod tests {
     fn an_interruption_waits_for_the_end_of_the_message() {
         let (interrupt, interruption) = tokio::sync::oneshot::channel::<()>();
         let mut interrupt = Some(interrupt);
-        let piece = stream::iter([first_half(), second_half(), first_half()]);
-        let interrupted_after_first = piece.inspect(move |_| drop(interrupt.take()));
+        let pieces = stream::iter([first_half(), second_half(), first_half()]);
+        let interrupted_after_first = pieces.inspect(move |_| drop(interrupt.take()));
         let reply = GrpcReply::Stream(interrupted_after_first.boxed());
         let reply = reply.until(interruption.map(|_| Refusal::NoLeader.into()));
         assert_eq!(outline(reply), ["9 bytes", "4 bytes", "status 14"]);
