@@ -309,8 +309,8 @@ impl Applier {
 
     /// Lets clients, watchers and Raft learn of an applied batch.
     fn expose(&mut self, mut batch: AppliedBatch, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
-        out.requests.append(&mut batch.answers);
         self.publish(out)?;
+        out.requests.append(&mut batch.answers);
         out.raft.push(RaftInput::Applied { index: self.machine.index, changes: batch.changes });
 
         // After a downgrade, the older etcd must find none of the newer one's entries after the last
