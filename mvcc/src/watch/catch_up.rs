@@ -4,8 +4,8 @@
 //! A watcher that has missed few events finds them in the revision index, at a cost that does not depend on
 //! the length of the history. The others join a pass, which reads each row once for all of its watchers,
 //! on whatever streams they are. Each time a stream advances its own pass by a step, it first advances the
-//! pass that is furthest behind. Passes merge when they reach the same revision, so the last one tends to catch
-//! up with the others, and none has to wait for it.
+//! pass that is furthest behind. Passes merge when they reach the same revision, so the last one tends to
+//! catch up with the others, and none has to wait for it.
 //!
 //! Rows are read with the hub unlocked, since they may have to come from the disk. There are two exceptions.
 //! The last stretch is read under the lock, or a steady writer would always stay ahead. So is a pass's step

@@ -70,7 +70,8 @@ impl MemberConfig {
             allowed_hostnames: self.peer_cert_allowed_hostname.clone(),
             auto_tls: self.peer_auto_tls && self.peer_cert_file.is_none(),
             skip_client_san_verification: self.peer_skip_client_san_verification,
-            // Both sides share `cipher_suites`, `min_version`, `max_version` and `self_signed_validity_years`.
+            // Both sides share `cipher_suites`, `min_version`, `max_version` and
+            // `self_signed_validity_years`.
             ..self.client_tls()
         }
     }
@@ -82,8 +83,8 @@ impl MemberConfig {
 
     /// Warns about flags that promise a protection which the other flags do not give.
     pub(crate) fn advise_on_tls(&self, warnings: &mut Vec<String>) {
-        // The metrics URLs are left out. They serve only metrics and health checks, and a plain one beside TLS
-        // for clients is the usual way to let probes in without a certificate.
+        // The metrics URLs are left out. They serve only metrics and health checks, and a plain one beside
+        // TLS for clients is the usual way to let probes in without a certificate.
         let client_urls = self.listen_client_urls.iter().chain(&self.listen_client_http_urls);
         advise_on_side("", &self.client_tls(), self.auto_tls, client_urls, warnings);
         advise_on_side("peer-", &self.peer_tls(), self.peer_auto_tls, self.listen_peer_urls.iter(), warnings);

@@ -164,8 +164,8 @@ impl Requester {
         let status =
             self.ask(|responder| RequestsInput::Lease(lease, LeaseQuestion::TimeToLive(responder))).await?;
         let remaining_secs = status.remaining_secs.ok_or(Refusal::NotLeader)?;
-        // A lease can have many keys, so they are collected here and not in the stage. The lease may have been
-        // revoked since the stage answered, and must not then be reported as alive with no keys.
+        // A lease can have many keys, so they are collected here and not in the stage. The lease may have
+        // been revoked since the stage answered, and must not then be reported as alive with no keys.
         let keys = if with_keys {
             self.shared.state().leases.keys(lease).ok_or(Refusal::LeaseNotFound)?
         } else {

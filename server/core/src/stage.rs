@@ -8,8 +8,9 @@ use retcd_mvcc::{DbReader, FinishedCompaction};
 use crate::requests::RequestsInput;
 use crate::{ApplyInput, BackendInput, FatalError, RaftInput, WalWriterInput};
 
-/// A part of a member that owns its state, and sends inputs to the other stages through an [`Outbox`]. The stages
-/// also share a [`SharedState`](crate::SharedState), which holds the published state and Raft's status.
+/// A part of a member that owns its state, and sends inputs to the other stages through an [`Outbox`]. The
+/// stages also share a [`SharedState`](crate::SharedState), which holds the published state and Raft's
+/// status.
 ///
 /// It is given each sender's inputs in the order they were sent. Times are durations since any fixed moment.
 pub(crate) trait Stage: Send {

@@ -82,8 +82,8 @@ impl Member {
                 (id, "promoted in", promoted.header, promoted.members)
             }
         };
-        // The chained calls are alternatives, of which the output format chooses one. `{:16x}` pads an id with
-        // spaces and not with zeros, as etcdctl does.
+        // The chained calls are alternatives, of which the output format chooses one. `{:16x}` pads an id
+        // with spaces and not with zeros, as etcdctl does.
         begin_output(printer, header, None, &members)
             .line(format_args!(
                 "Member {id:16x} {change} cluster {:16x}",

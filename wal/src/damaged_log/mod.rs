@@ -150,8 +150,8 @@ impl DamagedLog {
         let mut items = SegmentItems::open(&*self.dir.disk, &path)?;
         let mut summary =
             SegmentSummary { name, file_bytes: items.file_bytes()?, used_bytes: 0, entries: None };
-        // A gap after a damaged end is not reported separately. That damage already counts as lost frames, and a
-        // gap would add nothing to what the state says may be missing.
+        // A gap after a damaged end is not reported separately. That damage already counts as lost frames,
+        // and a gap would add nothing to what the state says may be missing.
         if crc.is_some() {
             let follows_gap = self.note_missing_segment(name);
             if follows_gap {

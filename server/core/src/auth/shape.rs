@@ -1,6 +1,6 @@
 //! Works out the shape of the red-black tree in which etcd keeps a user's grants. Whether etcd permits a
-//! reversed range (`range_end < key`) depends on which grant is an ancestor of which, and all members must give
-//! the same answer. See `Grants::covers_reversed_range`, which is the only user of this module.
+//! reversed range (`range_end < key`) depends on which grant is an ancestor of which, and all members must
+//! give the same answer. See `Grants::covers_reversed_range`, which is the only user of this module.
 //!
 //! A node is named by the index of its item. A side is 0 for the left child, and 1 for the right.
 

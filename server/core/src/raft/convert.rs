@@ -145,8 +145,8 @@ pub(super) fn message_in(mut message: raftpb::Message) -> Option<eraftpb::Messag
 /// The snapshot of a `MsgSnap` is left for the apply stage to fill in.
 pub(super) fn message_out(message: eraftpb::Message) -> Option<raftpb::Message> {
     let &(kind, _) = KINDS.iter().find(|(_, theirs)| *theirs == message.msg_type)?;
-    // Every version of etcd reads both dialects, and this one is shorter. It does not decide what a retcd member
-    // stores, since entries are converted again, in the cluster's dialect, on their way to the WAL.
+    // Every version of etcd reads both dialects, and this one is shorter. It does not decide what a retcd
+    // member stores, since entries are converted again, in the cluster's dialect, on their way to the WAL.
     let dialect = Dialect::Google;
     Some(raftpb::Message {
         r#type: Some(kind.into()),

@@ -22,8 +22,8 @@ impl RaftNode {
             {
                 bytes += data.len();
                 ids.push(id);
-                // The leader fills in the term and the index. Any dialect would do, since `entry_in` keeps only
-                // the values, and not which fields were set.
+                // The leader fills in the term and the index. Any dialect would do, since `entry_in` keeps
+                // only the values, and not which fields were set.
                 let entry = Dialect::Google.entry(kind, Term::ZERO, LogIndex::ZERO, data);
                 entries.push(convert::entry_in(entry));
             }

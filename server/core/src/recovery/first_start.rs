@@ -84,8 +84,8 @@ pub(super) fn remove_blank_db(dir: &DataDir) -> Result<(), FatalError> {
     if has_db(dir)? {
         let committer = Committer::open(dir.disk().clone(), &path)?;
         if is_blank(committer.committed_db())? {
-            // This removal needs no sync. If a power cut brings the db back beside the new log, the next start
-            // accepts it, since etcd's first start leaves the same.
+            // This removal needs no sync. If a power cut brings the db back beside the new log, the next
+            // start accepts it, since etcd's first start leaves the same.
             dir.disk().remove_file(&path)?;
         }
     } else if has_empty_db(dir)? {
@@ -198,8 +198,8 @@ fn evidence_in_log(
     Ok(None)
 }
 
-/// Describes the evidence that a log without a db is incomplete, if there is any. Only retcd has a log before it
-/// has a db, and it writes that log at once.
+/// Describes the evidence that a log without a db is incomplete, if there is any. Only retcd has a log before
+/// it has a db, and it writes that log at once.
 fn evidence_of_lost_db(identity: Identity, scan: &Scan) -> Option<String> {
     let term = scan.hard_state().raft_term();
     if let Some(tail) = scan.torn_tail() {
