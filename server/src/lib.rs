@@ -16,11 +16,13 @@
 // - `runtime` drives the core's stages, which reach the disk and the peer transport.
 // - A client's request arrives in `http`, which answers plain HTTP itself and passes gRPC to `grpc`. That
 //   reads the messages and calls `api`, where etcd's services are implemented on top of `runtime`.
+// - `auth` finds out who makes a call.
 // - `background` holds the periodic jobs, and `limits` shares out memory and cores.
 
 pub mod embed;
 
 mod api;
+mod auth;
 mod background;
 mod bootstrap;
 #[doc(hidden)]

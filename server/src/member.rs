@@ -17,7 +17,8 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::api::{self, Api, TokenProvider};
+use crate::api::{self, Api};
+use crate::auth::TokenProvider;
 use crate::background::corruption::CorruptionChecker;
 use crate::bootstrap::{self, OpenedDataDir};
 use crate::grpc::{Grpc, MeterOptions};

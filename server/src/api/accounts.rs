@@ -20,8 +20,8 @@ use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::logpb::{Login, Named, NamedRole, PasswordChange, PermissionGrant, UserAdd};
 use retcd_formats::{Refusal, Release, wire};
 
-use super::access::CallingUser;
-use super::{Authenticator, CallCredentials, TokenProvider, writes};
+use super::writes;
+use crate::auth::{Authenticator, CallCredentials, CallingUser, TokenProvider};
 use crate::grpc::{CallError, Code, GrpcReply, Result};
 use crate::limits::BlockingPool;
 use crate::runtime::MemberHandle;

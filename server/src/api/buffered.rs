@@ -10,8 +10,8 @@ use retcd_formats::etcdserverpb::{RangeRequest, TxnRequest};
 use retcd_formats::{KeyRange, Refusal, wire};
 use retcd_mvcc::{HeaderFields, MemoryEstimate};
 
-use super::access::CallingUser;
 use super::range::{PIECE_BYTES, acquire_memory};
+use crate::auth::CallingUser;
 use crate::grpc::{BodyPiece, GrpcReply, ReplySource, Result};
 use crate::limits::{BlockingPool, MemoryPermit};
 use crate::runtime::MemberHandle;

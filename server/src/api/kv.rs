@@ -16,10 +16,10 @@ use retcd_net::UnsentBytes;
 use retcd_telemetry::metrics::Histogram;
 use tokio::time::timeout;
 
-use super::access::CallingUser;
 use super::buffered::{BufferedReads, ReadRequest};
 use super::write_answers::WriteAnswers;
-use super::{Authenticator, CallCredentials, range, writes};
+use super::{range, writes};
+use crate::auth::{Authenticator, CallCredentials, CallingUser};
 use crate::grpc::{self, CallError, Code, GrpcReply, Result};
 use crate::limits::MemoryPermit;
 use crate::runtime::{MemberHandle, note_call};

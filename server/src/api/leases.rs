@@ -15,7 +15,7 @@ use retcd_formats::{KeyRange, LeaseId, Refusal};
 use retcd_peer::{PeerClient, QueryError};
 use tokio::time::{sleep, timeout};
 
-use super::{Authenticator, CallCredentials};
+use crate::auth::{Authenticator, CallCredentials};
 use crate::grpc::{BodyPiece, CallError, GrpcReply, ReplySource, RequestReader, Result};
 use crate::runtime::MemberHandle;
 

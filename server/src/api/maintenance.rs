@@ -23,7 +23,8 @@ use retcd_telemetry::metrics::events as metrics;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::{Authenticator, CallCredentials, HealthService, backup, writes};
+use super::{HealthService, backup, writes};
+use crate::auth::{Authenticator, CallCredentials};
 use crate::grpc::{CallError, Code, GrpcReply, Result};
 use crate::runtime::MemberHandle;
 

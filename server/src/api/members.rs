@@ -16,7 +16,7 @@ use retcd_peer::{PeerClient, QueryError};
 use retcd_telemetry::metrics::events as metrics;
 use tokio::sync::Mutex;
 
-use super::{Authenticator, CallCredentials};
+use crate::auth::{Authenticator, CallCredentials};
 use crate::grpc::{CallError, Code, GrpcReply, Result};
 use crate::runtime::MemberHandle;
 

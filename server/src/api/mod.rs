@@ -1,7 +1,6 @@
 //! etcd's gRPC services, one to a module. This file makes the checks that are common to all calls, routes
 //! each call to its service, and ends streams when the member stops or loses its leader.
 
-mod access;
 mod accounts;
 mod backup;
 mod buffered;
@@ -12,7 +11,6 @@ mod maintenance;
 mod members;
 mod range;
 mod recipes;
-mod tokens;
 mod watch;
 mod write_answers;
 mod writes;
@@ -28,8 +26,6 @@ use retcd_peer::PeerClient;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::access::Authenticator;
-pub use self::access::CallCredentials;
 use self::accounts::AuthService;
 use self::health::HealthService;
 use self::kv::KvService;
@@ -38,8 +34,8 @@ use self::maintenance::MaintenanceService;
 pub use self::maintenance::{defragment, hash_kv};
 pub use self::members::ClusterService;
 use self::recipes::Recipes;
-pub use self::tokens::TokenProvider;
 use self::watch::WatchService;
+use crate::auth::{Authenticator, CallCredentials, TokenProvider};
 use crate::grpc::{GrpcReply, RequestReader, Result};
 use crate::limits::MemoryPermit;
 use crate::runtime::MemberHandle;

@@ -14,7 +14,7 @@ use retcd_formats::etcdserverpb::watch_request::RequestUnion;
 use retcd_mvcc::{HeaderFields, WatchReply, WatchStream};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use super::{Authenticator, CallCredentials};
+use crate::auth::{Authenticator, CallCredentials};
 use crate::grpc::{BodyPiece, CallError, GrpcReply, ReplySource, RequestReader, Result};
 use crate::runtime::MemberHandle;
 

@@ -18,7 +18,8 @@ use super::failure::success_trailers;
 use super::frames::MessageBoundary;
 use super::meter::{CallMeasurement, Meter};
 use super::{BodyPiece, CallError, Code, GrpcReply, MeterOptions, RequestReader, Result};
-use crate::api::{Api, CallContext, CallCredentials};
+use crate::api::{Api, CallContext};
+use crate::auth::CallCredentials;
 
 pub struct Grpc {
     pub api: Api,

@@ -17,7 +17,8 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::api::{CallCredentials, ClusterService, LeaseService, hash_kv};
+use crate::api::{ClusterService, LeaseService, hash_kv};
+use crate::auth::CallCredentials;
 use crate::grpc::CallError;
 use crate::runtime::MemberHandle;
 

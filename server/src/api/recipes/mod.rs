@@ -18,7 +18,8 @@ use retcd_formats::v3lockpb::{LockRequest, LockResponse, UnlockRequest, UnlockRe
 use retcd_formats::{LeaseId, Refusal, Revision};
 
 use self::queue::{ContenderQueue, InternalWatch, QueuePlace};
-use super::{CallCredentials, KvService, LeaseService};
+use super::{KvService, LeaseService};
+use crate::auth::CallCredentials;
 use crate::grpc::{BodyPiece, CallError, Code, GrpcReply, ReplySource, Result};
 use crate::runtime::MemberHandle;
 

@@ -20,7 +20,8 @@ use retcd_formats::{LeaseId, Refusal, Revision, prefix_end};
 use retcd_mvcc::WatchStream;
 
 use super::{decoded, with_unknown_code};
-use crate::api::{CallCredentials, KvService};
+use crate::api::KvService;
+use crate::auth::CallCredentials;
 use crate::grpc::Result;
 use crate::runtime::MemberHandle;
 

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use retcd_config::MemberConfig;
 
 use self::report::PreflightReport;
-use crate::api::TokenProvider;
+use crate::auth::TokenProvider;
 
 pub fn run(config: &MemberConfig, warnings: &[String]) -> ExitCode {
     let mut report = PreflightReport::default();

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use retcd_config::{MemberConfig, TokenKind};
-use retcd_jwt::Jwt;
 
+use super::jwt::Jwt;
 use crate::Error;
 
 #[derive(Clone)]

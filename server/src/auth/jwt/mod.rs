@@ -1,26 +1,7 @@
-//! JSON web tokens with etcd's claims, so that etcd and retcd accept each other's tokens. Internal to retcd.
+//! JSON web tokens with etcd's claims, so that etcd and retcd accept each other's tokens.
 //!
 //! [`Jwt`] signs and verifies with the method and keys that `--auth-token` names. It caches the claims of
 //! verified tokens, and checks at every use whether a token has expired.
-//!
-//! ```
-//! use std::time::{Duration, SystemTime};
-//!
-//! let secret = tempfile::NamedTempFile::new()?;
-//! std::fs::write(&secret, "long and random")?;
-//! let ttl = Duration::from_secs(60);
-//! let now = SystemTime::now();
-//! let jwt = retcd_jwt::Jwt::new(&retcd_config::JwtSettings {
-//!     sign_method: "HS256".into(),
-//!     public_key: None,
-//!     private_key: Some(secret.path().into()),
-//!     ttl,
-//! })?;
-//! let token = jwt.issue("root", 7, now)?;
-//! assert_eq!(jwt.holder(&token, now).map(|holder| holder.auth_revision), Some(7));
-//! assert_eq!(jwt.holder(&token, now + ttl), None);
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
 
 mod cache;
 mod keys;
@@ -124,4 +105,22 @@ impl Jwt {
 
 fn unix_secs(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+#[test]
+fn a_token_names_its_holder_until_it_expires() {
+    let secret = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&secret, "long and random").unwrap();
+    let ttl = std::time::Duration::from_secs(60);
+    let now = SystemTime::now();
+    let settings = JwtSettings {
+        sign_method: "HS256".into(),
+        public_key: None,
+        private_key: Some(secret.path().into()),
+        ttl,
+    };
+    let jwt = Jwt::new(&settings).unwrap();
+    let token = jwt.issue("root", 7, now).unwrap();
+    assert_eq!(jwt.holder(&token, now).map(|holder| holder.auth_revision), Some(7));
+    assert_eq!(jwt.holder(&token, now + ttl), None);
 }

@@ -1,5 +1,4 @@
-//! Authentication: identifies the caller by its token or client certificate. [`retcd_core::Auth`] then
-//! decides what that user may do.
+//! Identifies the caller by its token or client certificate. A token outranks a certificate.
 
 use std::sync::Arc;
 use std::time::SystemTime;

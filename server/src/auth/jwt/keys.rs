@@ -7,7 +7,7 @@ use aws_lc_rs::hmac;
 use retcd_config::JwtSettings;
 use retcd_tls::keys::{KeyKind, PrivateKey, PublicKey, Scheme};
 
-use crate::method::SigningMethod;
+use super::method::SigningMethod;
 
 pub enum SigningKeys {
     Secret(Box<hmac::Key>),

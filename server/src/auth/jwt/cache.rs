@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::Claims;
+use super::Claims;
 
 /// The total length of the cached tokens. It allows about 8,000 tokens that are signed with RSA-2048.
 const TOKEN_BYTES_MAX: usize = 4 << 20;
@@ -46,7 +46,7 @@ impl TokenCache {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::TokenHolder;
+    use crate::auth::jwt::TokenHolder;
 
     #[test]
     fn it_stays_bounded_and_drops_expired_tokens_first() {
