@@ -4,8 +4,11 @@
 use std::fmt;
 
 use crate::page::{BucketHeader, read_at};
-use crate::tree::{BucketId, DEPTH_MAX, Node, NodeLink, TreeRoot, VisibleNodes, Walk};
-use crate::{Cursor, Error, Iter, Result};
+use crate::store::Pages;
+use crate::tree::{
+    BucketId, DEPTH_MAX, Draft, Node, NodeLink, OpenBucket, TreeRoot, VisibleNodes, Visit, Walk,
+};
+use crate::{Cursor, Entry, Error, Iter, Result};
 
 /// How many subtrees [`Bucket::split_keys`] wants in each range, to even out their sizes.
 const SUBTREES_PER_PART: usize = 16;
@@ -19,17 +22,6 @@ pub struct Bucket<'tx> {
     /// Set if a write transaction has this bucket open. The buckets nested in it may then be newer than its
     /// leaves say.
     pub(crate) open: Option<BucketId>,
-}
-
-/// A key with its value, or the name of a nested bucket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry<'tx> {
-    /// The key, which is never empty.
-    pub key: &'tx [u8],
-    /// The value, which is empty for a bucket.
-    pub value: &'tx [u8],
-    /// Whether the key names a nested bucket, which [`Bucket::bucket`] enters.
-    pub is_bucket: bool,
 }
 
 /// A token for a bucket. It borrows nothing, so it can be stored beside its transaction. See
@@ -181,11 +173,52 @@ impl fmt::Debug for Bucket<'_> {
     }
 }
 
-impl Entry<'_> {
-    /// The entry as callers see it: a nested bucket has an empty value in place of its stored form.
-    #[inline]
-    pub(crate) fn public(self) -> Self {
-        let Entry { key, value, is_bucket } = self;
-        Entry { key, value: if is_bucket { &[] } else { value }, is_bucket }
+impl Draft {
+    /// An open bucket as a reader sees it, with the changes made so far.
+    pub fn view<'tx>(&'tx self, pages: &'tx Pages, id: BucketId) -> Bucket<'tx> {
+        let OpenBucket { root, sequence, .. } = self[id];
+        Bucket {
+            visible: VisibleNodes { pages, draft: self },
+            root: TreeRoot::Linked(root),
+            sequence,
+            open: Some(id),
+        }
+    }
+}
+
+impl<'tx> Walk<'tx> {
+    /// Visits the nodes of `bucket` and of all the buckets nested in it, however deeply. Returns the largest
+    /// number of levels on any path down through the nested trees.
+    pub fn bucket_and_nested(
+        &mut self,
+        bucket: Bucket<'tx>,
+        mut visit: impl FnMut(&Bucket<'tx>, &Visit),
+    ) -> Result<usize> {
+        // Each bucket that is still to be walked, with the number of levels above its root.
+        let mut waiting = vec![(bucket, 0)];
+        let mut levels_max = 0;
+        while let Some((bucket, levels_above)) = waiting.pop() {
+            let mut nested = Vec::new();
+            let mut levels = levels_above;
+            self.bucket(bucket.root, |at| {
+                visit(&bucket, at);
+                levels = levels.max(levels_above + at.depth);
+                if at.node.is_leaf() {
+                    for index in 0..at.node.len() {
+                        if at.node.entry(index)?.is_bucket {
+                            nested.push(bucket.nested(&at.node, at.link, index));
+                        }
+                    }
+                }
+                Ok::<(), Error>(())
+            })?;
+            for bucket in nested {
+                if let Some(bucket) = self.tolerate(bucket)? {
+                    waiting.push((bucket, levels));
+                }
+            }
+            levels_max = levels_max.max(levels);
+        }
+        Ok(levels_max)
     }
 }

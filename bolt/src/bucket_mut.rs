@@ -4,12 +4,7 @@ use std::fmt;
 
 use crate::tree::{BucketId, SlotContent};
 use crate::write::Editor;
-use crate::{Bucket, Cursor, Error, Iter, Result};
-
-/// The longest key or bucket name, which is the same as in bbolt.
-pub const KEY_BYTES_MAX: usize = 32_768;
-/// The longest value, which is the same as in bbolt.
-pub const VALUE_BYTES_MAX: usize = (1 << 31) - 2;
+use crate::{Bucket, Cursor, Error, Iter, KEY_BYTES_MAX, Result, VALUE_BYTES_MAX};
 
 /// A bucket in a write transaction. Reads see the changes made so far.
 ///

@@ -12,7 +12,7 @@ use retcd_disk::{Access, Disk, File, Lock, OsDisk, parent_dir};
 
 use crate::store::{CommitSnapshot, file};
 use crate::write::WriterState;
-use crate::{Error, Options, ReadTx, Result, Source, WriteTx};
+use crate::{Error, Options, ReadTx, Result, Size, Source, WriteTx};
 
 /// An open database. Clones are handles to the same one, and the file is closed and unlocked once
 /// the last handle and the last transaction are gone.
@@ -34,15 +34,6 @@ enum WriterSlot {
     Taken,
     ReadOnly,
     Poisoned,
-}
-
-/// How much room a commit takes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Size {
-    /// All pages up to the high-water mark. The file may be longer.
-    pub total_bytes: u64,
-    /// `total_bytes` without the pages that are free, or will be once their readers are gone.
-    pub in_use_bytes: u64,
 }
 
 impl Db {

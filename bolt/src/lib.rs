@@ -46,8 +46,10 @@ mod compact;
 mod cursor;
 mod damaged_db;
 mod db;
+mod entry;
 mod error;
 mod inspect;
+mod limits;
 mod options;
 mod page;
 mod read_tx;
@@ -57,15 +59,20 @@ mod tree;
 mod write;
 mod write_tx;
 
-pub use bucket::{Bucket, BucketRoot, Entry};
-pub use bucket_mut::{BucketMut, KEY_BYTES_MAX, VALUE_BYTES_MAX};
+pub use bucket::{Bucket, BucketRoot};
+pub use bucket_mut::BucketMut;
 pub use cursor::{Cursor, Iter};
 pub use damaged_db::DamagedDb;
-pub use db::{Db, Size};
+pub use db::Db;
+pub use entry::Entry;
 pub use error::{Error, Problem, Result};
 pub use inspect::{PageContent, StoredPage};
+pub use limits::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
 pub use options::{Options, Source};
-pub use read_tx::ReadTx;
+pub use read_tx::{ReadTx, Size};
 pub use retcd_disk::{Access, Disk, DiskError, File, Lock, OsDisk, Stat};
 pub use stats::Stats;
 pub use write_tx::WriteTx;
+
+#[cfg(test)]
+mod real_files;

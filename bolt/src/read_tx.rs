@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::page::PageId;
 use crate::store::{CommitSnapshot, Pages};
 use crate::tree::{Draft, NodeLink, TreeRoot, VisibleNodes};
-use crate::{Bucket, BucketRoot, Result, Size};
+use crate::{Bucket, BucketRoot, Result};
 
 /// The database as of one commit, for as long as this lives.
 ///
@@ -15,6 +15,15 @@ use crate::{Bucket, BucketRoot, Result, Size};
 /// its commit. It keeps the file open and locked.
 pub struct ReadTx {
     pub(crate) pages: Pages,
+}
+
+/// How much room a commit takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    /// All pages up to the high-water mark. The file may be longer.
+    pub total_bytes: u64,
+    /// `total_bytes` without the pages that are free, or will be once their readers are gone.
+    pub in_use_bytes: u64,
 }
 
 impl ReadTx {

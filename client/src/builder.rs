@@ -7,8 +7,8 @@ use std::{fmt, io};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::client::CallLimits;
-use crate::retry::Repeat;
+use crate::client::{CallLimits, owned};
+use crate::request::Repeat;
 use crate::transport::{ClientIo, Dialer, LoginCredentials, PingSettings, Transport};
 use crate::{Client, Result, Tls};
 
@@ -36,6 +36,18 @@ pub struct Builder {
     dialer: Dialer,
     credentials: LoginCredentials,
     limits: CallLimits,
+}
+
+impl Client {
+    /// Connects with the default settings. See [`Client::builder`] for the forms of an endpoint.
+    pub async fn connect(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Client> {
+        Client::builder(endpoints).connect().await
+    }
+
+    /// Each endpoint is `host:port`, `http://host:port`, `https://host:port`, `unix:PATH` or `unixs:PATH`.
+    pub fn builder(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Builder {
+        Builder::new(owned(endpoints))
+    }
 }
 
 impl Builder {

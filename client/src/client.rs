@@ -11,9 +11,8 @@ use tonic::metadata::MetadataValue;
 use tonic_prost::ProstCodec;
 
 use crate::namespace::Namespace;
-use crate::request::{Request, Rpc};
-use crate::retry::Repeat;
-use crate::{Answers, Builder, Error, Result, Transport};
+use crate::request::{Repeat, Request, Rpc};
+use crate::{Answers, Error, Result, Transport};
 
 /// A handle on a cluster. Clones are cheap, and share the connections and the login.
 #[derive(Clone, Debug)]
@@ -31,16 +30,6 @@ pub(crate) struct CallLimits {
 }
 
 impl Client {
-    /// Connects with the default settings. See [`Client::builder`] for the forms of an endpoint.
-    pub async fn connect(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Client> {
-        Client::builder(endpoints).connect().await
-    }
-
-    /// Each endpoint is `host:port`, `http://host:port`, `https://host:port`, `unix:PATH` or `unixs:PATH`.
-    pub fn builder(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Builder {
-        Builder::new(owned(endpoints))
-    }
-
     pub(crate) fn new(transport: Transport, limits: CallLimits) -> Client {
         Client { transport, namespace: Namespace::default(), limits }
     }
@@ -68,14 +57,14 @@ impl Client {
         Client { namespace: self.namespace.within(prefix.as_ref()), ..self.clone() }
     }
 
-    /// The same client with another [timeout](Builder::timeout).
+    /// The same client with another [timeout](crate::Builder::timeout).
     #[must_use]
     pub fn with_timeout(&self, timeout: impl Into<Option<Duration>>) -> Client {
         Client { limits: CallLimits { timeout: timeout.into(), ..self.limits }, ..self.clone() }
     }
 
-    /// A client that uses the same connections with another [token](Builder::token), for a program that acts
-    /// for its callers.
+    /// A client that uses the same connections with another [token](crate::Builder::token), for a program
+    /// that acts for its callers.
     pub fn with_token(&self, token: impl Into<String>) -> Result<Client> {
         Ok(Client { transport: self.transport.with_token(token.into())?, ..self.clone() })
     }

@@ -6,7 +6,6 @@ use prost::Message;
 use crate::namespace::Namespace;
 use crate::pb::request_op::Request as Op;
 use crate::pb::*;
-use crate::retry::Repeat;
 
 /// What [`Client::send`](crate::Client::send) takes. It cannot be implemented elsewhere.
 pub trait Request {
@@ -149,3 +148,12 @@ macro_rules! operation {
     };
 }
 pub(crate) use operation;
+
+/// Whether a call may be sent again after a failure that leaves its outcome unknown.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Repeat {
+    /// Applying it twice does no harm.
+    Freely,
+    /// It is sent again only if it is certain that it was not applied.
+    IfNotApplied,
+}

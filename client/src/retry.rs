@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use crate::backoff::Backoff;
+use crate::request::Repeat;
 use crate::transport::LoginToken;
 use crate::{Client, Error, Refusal, Result};
 
@@ -13,15 +14,6 @@ const LOGINS_MAX: usize = 3;
 /// The most attempts at a call that is refused because users or roles changed between its arrival and its
 /// apply. Go's client tries as often.
 const OLD_REVISIONS_MAX: usize = 100;
-
-/// Whether a call may be sent again after a failure that leaves its outcome unknown.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Repeat {
-    /// Applying it twice does no harm.
-    Freely,
-    /// It is sent again only if it is certain that it was not applied.
-    IfNotApplied,
-}
 
 /// How often one call has been refused for each reason that has a limit on retries.
 #[derive(Default)]

@@ -13,7 +13,7 @@ use crate::client::ended_early;
 use crate::pb::watch_create_request::FilterType;
 use crate::pb::watch_request::RequestUnion;
 use crate::pb::{WatchCreateRequest, WatchProgressRequest, WatchRequest, WatchResponse};
-use crate::retry::Repeat;
+use crate::request::Repeat;
 use crate::{Answers, Client, Error, Keys, Result};
 
 /// What to watch, for [`Client::watch`].

@@ -19,6 +19,7 @@ pub mod schema;
 pub mod v2store;
 pub mod wire;
 
+mod dialect;
 mod grpc_method;
 mod ids;
 mod key_range;
@@ -34,12 +35,13 @@ mod txn_size;
 mod unknown_fields;
 mod version;
 
+pub use dialect::Dialect;
 pub use grpc_method::{GrpcMethod, StreamingKind};
 pub use ids::{ClusterId, LeaseId, LogIndex, MemberId, RequestIds, Term};
 pub use key_range::{KeyRange, prefix_end};
 pub use member::{Attributes, DowngradeState, Member, MemberChange, Membership};
 pub use nested_txn::Nested;
-pub use payload::{Dialect, Payload};
+pub use payload::Payload;
 pub use refusal::{GrpcCode, Refusal};
 pub use release::{ApplyRules, Program, Release};
 pub use revision::Revision;

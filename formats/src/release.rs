@@ -4,6 +4,7 @@
 //! a member has to know what its peers run.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use crate::{EtcdVersion, FormatError, Version};
@@ -94,6 +95,23 @@ impl Release {
             None => return self.version > EtcdVersion::NEWEST.version(),
         };
         first_patch.is_some_and(|first| self.patch >= first)
+    }
+}
+
+impl EtcdVersion {
+    /// The oldest and the newest patch release that the tests run beside retcd.
+    pub fn tested_releases(self) -> RangeInclusive<Release> {
+        let (oldest, newest) = match self {
+            Self::V3_4 => (23, 23),
+            Self::V3_5 => (21, 37),
+            Self::V3_6 => (5, 18),
+            Self::V3_7 => (0, 5),
+        };
+        self.release(oldest)..=self.release(newest)
+    }
+
+    pub fn release(self, patch: u32) -> Release {
+        Release { version: self.version(), patch }
     }
 }
 

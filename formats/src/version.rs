@@ -2,10 +2,9 @@
 //! releases of one version is in [`crate::ApplyRules`].
 
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use crate::{Dialect, FormatError, LogIndex, Release};
+use crate::{Dialect, FormatError, LogIndex};
 
 /// A major and minor version as stored and logged, where the patch level is always 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,21 +69,6 @@ impl EtcdVersion {
             Self::V3_6 => "3.6.18",
             Self::V3_7 => "3.7.5",
         }
-    }
-
-    /// The oldest and the newest patch release that the tests run beside retcd.
-    pub fn tested_releases(self) -> RangeInclusive<Release> {
-        let (oldest, newest) = match self {
-            Self::V3_4 => (23, 23),
-            Self::V3_5 => (21, 37),
-            Self::V3_6 => (5, 18),
-            Self::V3_7 => (0, 5),
-        };
-        self.release(oldest)..=self.release(newest)
-    }
-
-    pub fn release(self, patch: u32) -> Release {
-        Release { version: self.version(), patch }
     }
 
     pub fn dialect(self) -> Dialect {

@@ -14,8 +14,8 @@
 // - `member` starts and stops everything else, on behalf of `cli` (the program) or `embed` (the library).
 // - `bootstrap` recovers or creates the data dir, and `listeners` binds the ports.
 // - `runtime` drives the core's stages, which reach the disk and the peer transport.
-// - A client's request arrives in `http`, which answers plain HTTP itself and passes gRPC to `grpc`. That
-//   reads the messages and calls `api`, where etcd's services are implemented on top of `runtime`.
+// - A client's request arrives in `http`, which answers plain HTTP itself and passes gRPC calls to `api`,
+//   where etcd's services are implemented on top of `runtime`. Both use `grpc` for messages and statuses.
 // - `auth` finds out who makes a call.
 // - `background` holds the periodic jobs, and `limits` shares out memory and cores.
 

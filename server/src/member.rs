@@ -21,8 +21,8 @@ use crate::api::{self, Api};
 use crate::auth::TokenProvider;
 use crate::background::corruption::CorruptionChecker;
 use crate::bootstrap::{self, OpenedDataDir};
-use crate::grpc::{Grpc, MeterOptions};
-use crate::http::{ClientRoutes, MonitoringRoutes, PeerRoutes, WebRoutes};
+use crate::grpc::MeterOptions;
+use crate::http::{ClientRoutes, Grpc, MonitoringRoutes, PeerRoutes, WebRoutes};
 use crate::listeners::{self, ListenerGroup, Listeners, MemberTls};
 use crate::runtime::{self, ExitReason, MemberHandle, RunningStages};
 use crate::{Error, background};
@@ -180,7 +180,7 @@ impl LocalMember {
                     .await
                     .map_err(Error::refused)?;
             }
-            if bootstrap::publish(&handle, &config).await.is_err() {
+            if runtime::publish(&handle, &config).await.is_err() {
                 // The member is stopping, and the other branch of the `select!` will return the reason.
                 std::future::pending::<()>().await;
             }

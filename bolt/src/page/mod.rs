@@ -6,8 +6,6 @@
 pub(crate) mod freelist;
 mod meta;
 mod node;
-#[cfg(test)]
-mod real_files;
 
 use std::fmt::Display;
 use std::ops::Range;

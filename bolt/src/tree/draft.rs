@@ -7,10 +7,10 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use super::{Arena, DraftSlot, NodeLink, SlotContent, TreeRoot, VisibleNodes};
+use super::{Arena, DraftSlot, NodeLink, SlotContent};
+use crate::Result;
 use crate::page::{BucketHeader, Page, PageRun};
 use crate::store::Pages;
-use crate::{Bucket, Result};
 
 const DEFAULT_FILL_PERCENT: f64 = 0.5;
 
@@ -85,17 +85,6 @@ impl Draft {
 
     pub fn node_count(&self) -> u64 {
         self.nodes.len() as u64
-    }
-
-    /// An open bucket as a reader sees it, with the changes made so far.
-    pub fn view<'tx>(&'tx self, pages: &'tx Pages, id: BucketId) -> Bucket<'tx> {
-        let OpenBucket { root, sequence, .. } = self[id];
-        Bucket {
-            visible: VisibleNodes { pages, draft: self },
-            root: TreeRoot::Linked(root),
-            sequence,
-            open: Some(id),
-        }
     }
 
     /// The open buckets, each before the one that holds it.

@@ -5,7 +5,7 @@
 
 use super::{DEPTH_MAX, Node, NodeLink, PageSet, TreeRoot, VisibleNodes, compare};
 use crate::page::{ELEMENT_BYTES, HEADER_BYTES, Page, PageId, PageRun};
-use crate::{Bucket, Error, Result};
+use crate::{Error, Result};
 
 pub(crate) struct Walk<'tx> {
     visible: VisibleNodes<'tx>,
@@ -41,41 +41,6 @@ struct Descent<'a, E> {
 impl<'tx> Walk<'tx> {
     pub fn new(visible: VisibleNodes<'tx>) -> Walk<'tx> {
         Walk { visible, reached: PageSet::below(visible.pages.snapshot.end), damage: None }
-    }
-
-    /// Visits the nodes of `bucket` and of all the buckets nested in it, however deeply. Returns the largest
-    /// number of levels on any path down through the nested trees.
-    pub fn bucket_and_nested(
-        &mut self,
-        bucket: Bucket<'tx>,
-        mut visit: impl FnMut(&Bucket<'tx>, &Visit),
-    ) -> Result<usize> {
-        // Each bucket that is still to be walked, with the number of levels above its root.
-        let mut waiting = vec![(bucket, 0)];
-        let mut levels_max = 0;
-        while let Some((bucket, levels_above)) = waiting.pop() {
-            let mut nested = Vec::new();
-            let mut levels = levels_above;
-            self.bucket(bucket.root, |at| {
-                visit(&bucket, at);
-                levels = levels.max(levels_above + at.depth);
-                if at.node.is_leaf() {
-                    for index in 0..at.node.len() {
-                        if at.node.entry(index)?.is_bucket {
-                            nested.push(bucket.nested(&at.node, at.link, index));
-                        }
-                    }
-                }
-                Ok::<(), Error>(())
-            })?;
-            for bucket in nested {
-                if let Some(bucket) = self.tolerate(bucket)? {
-                    waiting.push((bucket, levels));
-                }
-            }
-            levels_max = levels_max.max(levels);
-        }
-        Ok(levels_max)
     }
 
     /// Visits the nodes of one bucket, parents first.

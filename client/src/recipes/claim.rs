@@ -13,7 +13,7 @@ use crate::keys::join;
 use crate::pb::RangeRequest;
 use crate::pb::range_request::{SortOrder, SortTarget};
 use crate::pb::response_op::Response;
-use crate::retry::Repeat;
+use crate::request::Repeat;
 use crate::{Client, Compare, Delete, Error, Get, Keys, Put, Request, Result, Txn};
 
 /// A held lock. Dropping it releases the lock in the background.

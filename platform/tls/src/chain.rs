@@ -83,7 +83,7 @@ impl<'a> PathSearch<'a> {
         is_anchor: bool,
     ) -> Result<(), Error> {
         self.check_link(parent, child, is_anchor)?;
-        if is_anchor { constraints::check(&self.path, parent) } else { self.find_issuer(parent) }
+        if is_anchor { check_constraints(&self.path, parent) } else { self.find_issuer(parent) }
     }
 
     /// Checks that `parent` is valid, and is allowed to have issued `child` at this height of the path.
@@ -100,4 +100,26 @@ impl<'a> PathSearch<'a> {
         );
         Ok(())
     }
+}
+
+/// Checks the name and policy constraints of a whole chain. `path` goes from the leaf up to the certificate
+/// that `anchor` signed.
+fn check_constraints(path: &[&Certificate], anchor: &Certificate) -> Result<(), Error> {
+    for (height, authority) in path.iter().chain([&anchor]).enumerate() {
+        let Some(constraints) = &authority.as_issuer.name_constraints else { continue };
+        for below in &path[..height] {
+            if let Some(name) = constraints.first_breach(&below.names) {
+                return Err(Error(format!(
+                    "{below} has the name {name:?}, which breaks a name constraint of {authority}; reissue it without"
+                )));
+            }
+        }
+    }
+    let downwards = path.iter().rev().map(|link| (&link.policies, link.subject.der == link.issuer.der));
+    require!(
+        constraints::policies_hold(downwards),
+        "{} breaks a policy constraint of its authorities; reissue it with one of their certificatePolicies",
+        path[0]
+    );
+    Ok(())
 }

@@ -26,6 +26,7 @@
 
 mod accept;
 mod address;
+mod alternative_names;
 mod audit;
 mod certificate;
 mod chain;

@@ -1,11 +1,10 @@
 //! The errors that stop a member or keep it from starting. Their messages name the cause and the operator's
 //! next step.
 
+use std::fmt;
 use std::path::PathBuf;
 
-use retcd_formats::{EtcdVersion, FormatError, LogIndex, MemberId, Revision, Version};
-
-use crate::ProofOfSync;
+use retcd_formats::{EtcdVersion, FormatError, LogIndex, MemberId, Revision, Term, Version};
 
 /// Why a member cannot start, or cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -100,4 +99,26 @@ pub enum Unusable {
     MissingBucket { db: PathBuf, bucket: &'static str },
     #[error("{} is damaged: in the snapshot that starts at byte 0, {cause}; {REPLACE}", path.display())]
     BadSnapFile { path: PathBuf, cause: FormatError },
+}
+
+/// Why a torn part of the log must have been synced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProofOfSync {
+    Commit(LogIndex),
+    Term(Term),
+}
+
+impl fmt::Display for ProofOfSync {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            ProofOfSync::Commit(index) => write!(
+                f,
+                "the log goes on to say that entry {index} is committed, which a sole voter records only after \
+                 syncing it"
+            ),
+            ProofOfSync::Term(term) => {
+                write!(f, "the log goes on to term {term}, so the member has been started again since")
+            }
+        }
+    }
 }

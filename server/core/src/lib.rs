@@ -37,6 +37,8 @@ mod backend;
 mod data_dir;
 mod error;
 mod inline;
+mod inputs;
+mod machine;
 mod precheck;
 mod proposal;
 mod quota;
@@ -52,38 +54,37 @@ mod shared;
 mod stage;
 mod timeline;
 mod wal_writer;
+mod write_request;
 
 use self::apply::Applier;
-pub use self::apply::ApplyInput;
-pub use self::apply::machine::{
-    Alarms, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, WriteRequest, log_refusal, space_needed,
-};
 pub use self::auth::{
     AuthStore, Caller, PASSWORD_BYTES_MAX, PermissionChecks, ROOT, SimpleTokens, changes_accounts,
     check_name, hash_password, verify_password,
 };
-pub use self::backend::BackendRequest;
-use self::backend::{Backend, BackendInput};
+use self::backend::Backend;
 pub use self::data_dir::DataDir;
-pub use self::error::{FatalError, Unusable};
+pub use self::error::{FatalError, ProofOfSync, Unusable};
 pub use self::inline::Inline;
+pub use self::inputs::{ApplyInput, BackendRequest, MatchedIndexes, RaftInput, WriteOutcome};
+pub use self::machine::{
+    Alarms, AppliedState, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, log_refusal, space_needed,
+};
 pub use self::proposal::{LoggedChange, Proposal};
 pub use self::quota::Quota;
 use self::raft::RaftNode;
-pub use self::raft::{MatchedIndexes, RaftInput};
 pub use self::recovery::{
-    BeforeTornTail, Bump, ClusterEntries, DbSource, ForceAlone, MemberContents, ProofOfSync, RecoveryPlan,
-    Replay, ResumedMember, Stages, StartFindings, StartOptions, bootstrap, bootstrap_on_db, check_received,
+    BeforeTornTail, Bump, ClusterEntries, DbSource, ForceAlone, MemberContents, RecoveryPlan, Replay,
+    ResumedMember, Stages, StartFindings, StartOptions, bootstrap, bootstrap_on_db, check_received,
     is_initialised,
 };
 pub use self::requester::Requester;
 use self::requests::RequestsStage;
-pub use self::requests::WriteOutcome;
 use self::revocations::Revocations;
 pub use self::scheduler::{Action, Scheduler, StepReport, Worker};
 pub use self::settings::StageSettings;
-pub use self::shared::{AppliedState, Identity, SharedState};
+pub use self::shared::{Identity, SharedState};
 pub use self::stage::{Counter, Notice, StageName, Work};
 use self::stage::{Outbox, Stage};
 pub use self::timeline::{EntryTimeline, EntryTimes};
-use self::wal_writer::{WalWriter, WalWriterInput};
+use self::wal_writer::WalWriter;
+pub use self::write_request::WriteRequest;

@@ -14,12 +14,13 @@ use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{LeaseId, Refusal, Term};
 use retcd_mvcc::RenewalOutcome;
 
+use crate::inputs::{LeaseQuestion, RequestsInput, Responder, WriteOutcome};
 use crate::precheck::needs_fresh_state;
 use crate::quota::Room;
-use crate::requests::{LeaseQuestion, RequestsInput, Responder, index_needed_to_renew};
+use crate::requests::index_needed_to_renew;
 use crate::{
-    Caller, LoggedChange, Proposal, Scheduler, SharedState, StageSettings, WriteOutcome, WriteRequest,
-    log_refusal, space_needed,
+    Caller, LoggedChange, Proposal, Scheduler, SharedState, StageSettings, WriteRequest, log_refusal,
+    space_needed,
 };
 
 /// Before a leader hands over, it checkpoints the leases that have not been renewed for this long.

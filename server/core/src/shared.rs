@@ -9,43 +9,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use arc_swap::{ArcSwap, Guard};
 use retcd_formats::{ClusterId, EtcdVersion, LogIndex, MemberId, Release, RequestIds, Term};
-use retcd_mvcc::{HeaderFields, Lessor, Pins, StoreCounters, View, Watches};
+use retcd_mvcc::{HeaderFields, Watches};
 
-use crate::apply::machine::{AdmissionChecks, WriteAdmission};
-use crate::{
-    Alarms, AuthStore, Caller, Cluster, Contested, EntryTimeline, PeerPrograms, Revocations, SimpleTokens,
-    WriteRequest,
-};
+use crate::{AppliedState, EntryTimeline, PeerPrograms, Revocations, SimpleTokens};
 
 /// The ids of a member and of its cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub cluster: ClusterId,
     pub member: MemberId,
-}
-
-/// The state machine after one log entry.
-pub struct AppliedState {
-    /// The index and the term of that entry.
-    pub applied: LogIndex,
-    pub applied_term: Term,
-    pub view: Arc<View>,
-    pub auth: Arc<AuthStore>,
-    pub cluster: Arc<Cluster>,
-    pub alarms: Arc<Alarms>,
-    pub contested: Contested,
-    pub counters: StoreCounters,
-    /// Unlike the other fields, the leases and the pins are shared with the store, and go on changing.
-    pub leases: Lessor,
-    pub pins: Pins,
-}
-
-impl AppliedState {
-    /// Refuses a write unless every release of etcd would admit it in this state.
-    pub fn admit(&self, write: WriteRequest<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
-        let admission = WriteAdmission { auth: &self.auth, view: &self.view, leases: &self.leases };
-        admission.check(write, caller, AdmissionChecks::all(self.cluster.effective_version(), &self.alarms))
-    }
 }
 
 /// The state that the stages of a member share with each other and with the server.

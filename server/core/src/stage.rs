@@ -5,8 +5,8 @@ use std::time::Duration;
 use retcd_formats::{MemberId, raftpb};
 use retcd_mvcc::{DbReader, FinishedCompaction};
 
-use crate::requests::RequestsInput;
-use crate::{ApplyInput, BackendInput, FatalError, RaftInput, WalWriterInput};
+use crate::FatalError;
+use crate::inputs::{ApplyInput, BackendInput, RaftInput, RequestsInput, WalWriterInput};
 
 /// A part of a member that owns its state, and sends inputs to the other stages through an [`Outbox`]. The
 /// stages also share a [`SharedState`](crate::SharedState), which holds the published state and Raft's

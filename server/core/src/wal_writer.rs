@@ -7,36 +7,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use prost::Message;
-use retcd_formats::{LogIndex, raftpb, walpb};
+use retcd_formats::LogIndex;
 use retcd_snap::SnapDir;
 use retcd_wal::Wal;
 
-use crate::raft::MESSAGE_BYTES_MAX;
-use crate::{FatalError, Notice, Outbox, RaftInput, Stage, StageSettings, Work};
-
-pub(crate) enum WalWriterInput {
-    Write(WalWrite),
-    /// Record a snapshot whose db and `.snap` are durable, then drop what it makes unnecessary.
-    Snapshot {
-        record: walpb::Snapshot,
-        hard_state: raftpb::HardState,
-    },
-    /// Read entries back for a follower.
-    Fetch(Range<LogIndex>),
-    /// Write this last hard state, and report that the member has stopped.
-    Close(raftpb::HardState),
-}
-
-/// What one of Raft's `Ready`s needs to have on disk.
-pub(crate) struct WalWrite {
-    /// The number of that `Ready`. Numbers rise, and [`RaftInput::Persisted`] reports the last that is
-    /// synced.
-    pub(crate) number: u64,
-    /// A snapshot from the leader, with its record for the WAL. Its db has already arrived.
-    pub(crate) snapshot: Option<Box<(raftpb::Snapshot, walpb::Snapshot)>>,
-    pub(crate) entries: Vec<raftpb::Entry>,
-    pub(crate) hard_state: Option<raftpb::HardState>,
-}
+use crate::inputs::{MESSAGE_BYTES_MAX, RaftInput, WalWrite, WalWriterInput};
+use crate::{FatalError, Notice, Outbox, Stage, StageSettings, Work};
 
 pub(crate) struct WalWriter {
     wal: Wal,

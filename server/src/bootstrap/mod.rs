@@ -3,7 +3,6 @@
 
 mod founding;
 mod log_lines;
-mod publish;
 mod urls;
 
 use std::os::unix::fs::PermissionsExt;
@@ -23,7 +22,6 @@ use retcd_snap::SnapDir;
 
 pub use self::founding::{MemberOrigin, oldest_peer};
 pub use self::log_lines::{log_recovered, log_settings};
-pub use self::publish::publish;
 use crate::Error;
 
 /// A lease that has been idle for one interval is checkpointed at the end of the next, so a crash of the leader

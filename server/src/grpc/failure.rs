@@ -21,7 +21,7 @@ impl CallError {
         CallError::Other(code, cause.to_string())
     }
 
-    pub(super) fn deadline_exceeded() -> CallError {
+    pub fn deadline_exceeded() -> CallError {
         CallError::new(Code::DeadlineExceeded, retcd_net::grpc::DEADLINE_EXCEEDED)
     }
 
@@ -37,7 +37,7 @@ impl CallError {
         format!("rpc error: code = {} desc = {self}", go_name(self.code()))
     }
 
-    pub(super) fn trailers(&self) -> HeaderMap {
+    pub fn trailers(&self) -> HeaderMap {
         let mut trailers = HeaderMap::new();
         trailers.insert("grpc-status", HeaderValue::from(self.code() as i32));
         trailers.insert("grpc-message", retcd_net::grpc::message_header(self.to_string().as_bytes()));
@@ -70,7 +70,7 @@ impl From<tokio::task::JoinError> for CallError {
     }
 }
 
-pub(super) fn success_trailers() -> HeaderMap {
+pub fn success_trailers() -> HeaderMap {
     let mut trailers = HeaderMap::with_capacity(1);
     trailers
         .insert(const { HeaderName::from_static("grpc-status") }, const { HeaderValue::from_static("0") });

@@ -22,16 +22,16 @@ const LENGTH_OFFSET: usize = 1;
 /// A piece of a response's body. It may hold several messages, and may begin or end inside one.
 #[derive(Default)]
 pub struct BodyPiece {
-    pub(super) bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     /// How many messages begin in this piece.
-    pub(super) messages: u64,
+    pub messages: u64,
     /// How many bytes of the last of those messages follow in later pieces.
     promised_bytes: usize,
 }
 
 /// Tracks whether the pieces that have been sent so far end inside a message.
 #[derive(Default)]
-pub(super) struct MessageBoundary {
+pub struct MessageBoundary {
     missing_bytes: usize,
 }
 

@@ -22,7 +22,7 @@ const CLIENT_VERSIONS: [&str; 7] = ["unknown", "3.3", "3.4", "3.5", "3.6", "3.7"
 const CODES: usize = Code::Unauthenticated as usize + 1;
 
 /// The metric series of one method.
-pub(super) struct Meter {
+pub struct Meter {
     /// The streaming kind, the service and the method's name.
     labels: [&'static str; 3],
     started: IntCounter,
@@ -46,7 +46,7 @@ pub struct MeterOptions {
 
 /// The measurement of one call, which is recorded when it is dropped. `code` starts as `Cancelled`, since a
 /// call that is dropped before its end was cancelled by the client.
-pub(super) struct CallMeasurement {
+pub struct CallMeasurement {
     method: GrpcMethod,
     options: MeterOptions,
     remote: Option<SocketAddr>,

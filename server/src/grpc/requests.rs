@@ -25,7 +25,7 @@ pub struct RequestReader {
 }
 
 impl RequestReader {
-    pub(super) fn new(body: Body, bytes_max: usize, meter: &'static Meter) -> RequestReader {
+    pub fn new(body: Body, bytes_max: usize, meter: &'static Meter) -> RequestReader {
         RequestReader {
             body,
             chunk: Bytes::new(),

@@ -1,7 +1,8 @@
-//! The HTTP routes of the client, peer and metrics ports. A client port passes gRPC requests to `grpc`, and
-//! serves the JSON gateway, the health checks, the metrics and the debug pages beside them.
+//! The HTTP routes of the client, peer and metrics ports. A client port passes gRPC requests to
+//! `grpc_handler`, and serves the JSON gateway, the health checks, the metrics and the debug pages beside them.
 
 pub mod debug;
+mod grpc_handler;
 mod health;
 mod metrics;
 mod origins;
@@ -18,10 +19,10 @@ use retcd_gateway::JsonGateway;
 use retcd_net::{Body, Handler, Remote, respond};
 use retcd_peer::queries::Versions;
 
+pub use self::grpc_handler::Grpc;
 use self::metrics::Scraper;
 use self::origins::Origins;
 pub use self::peers::PeerRoutes;
-use crate::grpc::Grpc;
 use crate::listeners::{ConnectionLimits, MemberTls};
 use crate::runtime::MemberHandle;
 

@@ -8,6 +8,7 @@ mod driver;
 mod launch;
 mod log_lines;
 mod peer_host;
+mod publish;
 mod step_metrics;
 mod trace;
 
@@ -28,6 +29,7 @@ use tokio::time::timeout;
 
 pub use self::launch::{RunningStages, launch};
 pub use self::log_lines::log_added_member;
+pub use self::publish::publish;
 pub use self::trace::{CallNotes, Waits, note_call, note_request};
 use crate::limits::Budget;
 

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::report::{BenchReport, medians};
-use crate::rows::{CROWD, EMPTY, LONE};
+use crate::rows::EMPTY;
 use crate::servers::Site;
-use crate::trial::Trial;
+use crate::trial::{CROWD, LONE, Trial};
 use crate::workloads::NullCalls;
 
 const SEGMENT_BYTES: u64 = 64 << 20;

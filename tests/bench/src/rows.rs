@@ -7,11 +7,9 @@ use crate::client::Interest;
 use crate::keys::EMPTY_REVISION;
 use crate::report::Sample;
 use crate::servers::{Setup, Stock};
-use crate::trial::Trial;
+use crate::trial::{CROWD, Clients, LONE, Trial};
 use crate::workloads::{Creates, Gets, Pages, Puts};
 
-pub const CROWD: Clients = Clients { connections: 100, in_flight: 10 };
-pub const LONE: Clients = Clients { connections: 1, in_flight: 1 };
 pub const EMPTY: Setup = Setup { members: 1, stock: None, has_both_cores: false, memory_budget_bytes: None };
 pub const MILLION: Stock = stock(1_000_000);
 
@@ -27,13 +25,6 @@ pub struct Row {
     pub name: String,
     pub setup: Setup,
     pub measure: Measure,
-}
-
-#[derive(Clone, Copy)]
-pub struct Clients {
-    pub connections: usize,
-    /// The number of calls in flight on each connection.
-    pub in_flight: usize,
 }
 
 pub fn all() -> Vec<Row> {

@@ -9,7 +9,6 @@ use std::time::{Duration, Instant};
 use crate::client::{Interest, Load, Watchers, Workload};
 use crate::process;
 use crate::report::{Rate, Sample, p99_millis};
-use crate::rows::{CROWD, Clients};
 use crate::servers::{Servers, Site, Stock};
 use crate::workloads::{Compaction, Pages, Puts};
 
@@ -17,6 +16,16 @@ use crate::workloads::{Compaction, Pages, Puts};
 const SETTLING: Duration = Duration::from_secs(2);
 const EVENTS_IN_A_ROUND: u64 = 100_000;
 const PAGES_PER_SEC: f64 = 10.0;
+
+pub const CROWD: Clients = Clients { connections: 100, in_flight: 10 };
+pub const LONE: Clients = Clients { connections: 1, in_flight: 1 };
+
+#[derive(Clone, Copy)]
+pub struct Clients {
+    pub connections: usize,
+    /// The number of calls in flight on each connection.
+    pub in_flight: usize,
+}
 
 /// One run of one row on one server.
 pub struct Trial<'a> {

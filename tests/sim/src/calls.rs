@@ -1,58 +1,20 @@
 //! Clients' calls while they are under way. Each is a future of the core's `Requester`, as in the server, and
 //! whatever it ends with goes before the history.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use retcd_core::{AppliedState, FatalError, LoggedChange, Proposal, Requester, SharedState, WriteOutcome};
+use retcd_core::{FatalError, LoggedChange, Proposal, Requester, SharedState, WriteOutcome};
 use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{LeaseId, Refusal};
 
 use crate::history::{CallStart, SimHistory, as_fatal};
 use crate::model::{KeySpan, SimCaller};
+use crate::pending_call::{CallEnd, PendingCall};
 use crate::process::SimProcess;
 use crate::wake_flag::WakeFlag;
 use crate::workload;
-
-pub struct PendingCall {
-    start: CallStart,
-    future: Pin<Box<dyn Future<Output = CallEnd>>>,
-    wake_flag: WakeFlag,
-}
-
-enum CallEnd {
-    /// The member has refused a write because its own db is full.
-    OverQuota {
-        db_bytes: u64,
-    },
-    /// The member has refused a write without proposing it, or has failed to find out whether it should.
-    NotAdmitted {
-        change: LoggedChange,
-        caller: SimCaller,
-        error: retcd_mvcc::Error,
-    },
-    Proposed {
-        id: u64,
-        change: LoggedChange,
-        outcome: WriteOutcome,
-    },
-    Read {
-        keys: KeySpan,
-        state: Result<Arc<AppliedState>, Refusal>,
-    },
-    Renewal {
-        lease: i64,
-        ttl_secs: Result<i64, Refusal>,
-    },
-    TimeToLive {
-        lease: i64,
-        granted_secs: Result<i64, Refusal>,
-    },
-    /// The history has nothing to check of it.
-    Unchecked,
-}
 
 impl SimProcess {
     pub fn write(&mut self, change: LoggedChange, caller: SimCaller, history: &SimHistory) {

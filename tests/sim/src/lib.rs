@@ -19,7 +19,9 @@ mod model;
 mod nemesis;
 mod network;
 mod operator;
+mod pending_call;
 mod process;
+mod run;
 mod wake_flag;
 mod watchers;
 mod workload;
@@ -27,4 +29,4 @@ mod world;
 
 pub use coverage::Coverage;
 pub use crash_points::{CrashImage, CrashPoints};
-pub use world::{RunSummary, run};
+pub use run::{RunSummary, run};

@@ -2,11 +2,10 @@
 //! defragmentations.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use fastrand::Rng;
 use prost::Message;
-use retcd_core::{ApplyInput, BackendRequest, LoggedChange, Proposal, ROOT, RaftInput, SharedState};
+use retcd_core::{ApplyInput, LoggedChange, Proposal, ROOT, RaftInput, SharedState};
 use retcd_formats::authpb::permission::Type as PermissionType;
 use retcd_formats::authpb::{Permission, UserAddOptions};
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
@@ -29,25 +28,6 @@ pub struct Operator {
     removals_asked: usize,
     uses_auth: bool,
     raises_alarms: bool,
-}
-
-/// How many defragmentations have succeeded.
-#[derive(Default)]
-pub struct Defragmentations(Arc<AtomicU64>);
-
-impl Defragmentations {
-    pub fn count(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    fn request(&self) -> BackendRequest {
-        let succeeded = Arc::clone(&self.0);
-        BackendRequest::Defragment(Box::new(move |outcome| {
-            if outcome.is_ok() {
-                succeeded.fetch_add(1, Ordering::Relaxed);
-            }
-        }))
-    }
 }
 
 impl Operator {

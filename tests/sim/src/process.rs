@@ -15,9 +15,9 @@ use retcd_core::{
 };
 use retcd_mvcc::{StoreFault, WatchStream};
 
-use crate::calls::PendingCall;
 use crate::history::SimHistory;
 use crate::network::SimPacket;
+use crate::pending_call::PendingCall;
 use crate::wake_flag::WakeFlag;
 
 pub const THREADS: usize = StageName::ALL.len();

@@ -13,7 +13,7 @@ use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{LogIndex, Revision};
 use retcd_mvcc::{CommittedDb, OfflineStore};
 
-use crate::verify::audit;
+use crate::audit::audit;
 use crate::{Finding, Result};
 
 /// A db that has passed the checks of this module.

@@ -36,6 +36,7 @@
 //! # Ok::<(), retcd_repair::Error>(())
 //! ```
 
+mod audit;
 mod base;
 mod copy;
 mod dir_contents;
@@ -43,10 +44,12 @@ mod draft;
 mod entries;
 mod error;
 mod finding;
+mod gather;
 mod loss;
 mod membership;
 mod new_dir;
 mod remedy;
+mod replay;
 mod roots;
 mod route;
 mod salvage;

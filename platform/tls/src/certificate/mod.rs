@@ -8,10 +8,13 @@ use std::net::IpAddr;
 
 use x509_parser::certificate::Validity;
 use x509_parser::num_bigint::BigUint;
+use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 use x509_parser::time::ASN1Time;
 
+use crate::alternative_names::AlternativeNames;
 use crate::constraints::{NameConstraints, Policies};
-use crate::keys::{PublicKey, Scheme};
+use crate::encoding::pem_blocks;
+use crate::keys::{KeyKind, PublicKey, Scheme};
 use crate::{Error, require};
 
 #[derive(Clone)]
@@ -53,14 +56,6 @@ pub struct Name {
     pub text: String,
     /// The common name (CN). If there are several, the last counts.
     pub common: Option<String>,
-}
-
-#[derive(Clone, Default)]
-pub struct AlternativeNames {
-    pub hosts: Vec<String>,
-    pub addresses: Vec<IpAddr>,
-    pub mailboxes: Vec<String>,
-    pub uris: Vec<String>,
 }
 
 /// What a certificate may do as an authority.
@@ -153,5 +148,19 @@ impl fmt::Display for Certificate {
 impl fmt::Display for AlternativeNames {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(&self.hosts).entries(self.addresses.iter().map(IpAddr::to_string)).finish()
+    }
+}
+
+impl PublicKey {
+    /// Reads the first block that is a public key, in X.509 or PKCS#1 form, or a certificate.
+    pub fn from_pem(text: &[u8]) -> Option<PublicKey> {
+        pem_blocks(text).into_iter().flatten().find_map(|block| {
+            let der = block.contents();
+            let alone =
+                SubjectPublicKeyInfo::from_der(der).ok().and_then(|(_, it)| PublicKey::from_info(&it));
+            alone
+                .or_else(|| PublicKey::new(KeyKind::Rsa, der))
+                .or_else(|| Certificate::parse(der).ok()?.key().ok().cloned())
+        })
     }
 }

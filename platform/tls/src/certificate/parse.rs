@@ -13,7 +13,8 @@ use x509_parser::prelude::{
 };
 use x509_parser::signature_algorithm::RsaSsaPssParams;
 
-use super::{AlternativeNames, Certificate, IssuerConstraints, KeyPurpose, Name};
+use super::{Certificate, IssuerConstraints, KeyPurpose, Name};
+use crate::alternative_names::AlternativeNames;
 use crate::constraints::{NameConstraints, Policies, is_uri};
 use crate::encoding::{elements, sequence};
 use crate::keys::{Hash, PublicKey, Scheme};

@@ -6,7 +6,7 @@ use x509_parser::asn1_rs::{Class, Tag};
 use x509_parser::extensions::GeneralName;
 
 use super::syntax::{EmailAddress, domain_of, is_domain};
-use crate::certificate::AlternativeNames;
+use crate::alternative_names::AlternativeNames;
 use crate::encoding::{elements, fields, sequence};
 
 #[derive(Clone, Default)]

@@ -26,7 +26,7 @@ pub struct Policies {
 
 /// Whether a chain meets its policy constraints. `downwards` yields the policies of each certificate below
 /// the anchor, down to the leaf, and whether that certificate is self-issued.
-pub fn hold<'a>(mut downwards: impl DoubleEndedIterator<Item = (&'a Policies, bool)>) -> bool {
+pub fn policies_hold<'a>(mut downwards: impl DoubleEndedIterator<Item = (&'a Policies, bool)>) -> bool {
     let Some((leaf, _)) = downwards.next_back() else { return true };
     let mut expected = HashSet::from([ANY]);
     let mut until_required = u32::MAX;

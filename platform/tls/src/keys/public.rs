@@ -12,8 +12,6 @@ use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 use x509_parser::public_key::RSAPublicKey;
 
 use super::{Hash, KeyKind, Scheme, with_digest};
-use crate::certificate::Certificate;
-use crate::encoding::pem_blocks;
 
 const RSA_BITS: RangeInclusive<u64> = 1024..=8192;
 const AWS_LC_RSA_BITS_MIN: u64 = 2048;
@@ -26,18 +24,6 @@ pub struct PublicKey {
 }
 
 impl PublicKey {
-    /// Reads the first block that is a public key, in X.509 or PKCS#1 form, or a certificate.
-    pub fn from_pem(text: &[u8]) -> Option<PublicKey> {
-        pem_blocks(text).into_iter().flatten().find_map(|block| {
-            let der = block.contents();
-            let alone =
-                SubjectPublicKeyInfo::from_der(der).ok().and_then(|(_, it)| PublicKey::from_info(&it));
-            alone
-                .or_else(|| PublicKey::new(KeyKind::Rsa, der))
-                .or_else(|| Certificate::parse(der).ok()?.key().ok().cloned())
-        })
-    }
-
     pub fn kind(&self) -> KeyKind {
         self.kind
     }
@@ -69,7 +55,7 @@ impl PublicKey {
     }
 
     /// Returns `None` for an RSA key that is malformed or of an unsupported size.
-    pub(super) fn new(kind: KeyKind, bytes: &[u8]) -> Option<PublicKey> {
+    pub(crate) fn new(kind: KeyKind, bytes: &[u8]) -> Option<PublicKey> {
         let key = PublicKey { kind, bytes: bytes.to_vec() };
         if kind == KeyKind::Rsa && !RSA_BITS.contains(&key.rsa_bits()?) {
             return None;

@@ -6,7 +6,6 @@
 //! Most entries are exposed as soon as they are applied, since a replay would apply them alike. The outcome
 //! of a contested entry depends on what the peers run, so its batch is held back until the db has it.
 
-pub(crate) mod machine;
 mod peer_programs;
 mod snapshots;
 
@@ -14,17 +13,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_formats::{LogIndex, MemberChange, MemberId, Program, Term, raftpb};
-use retcd_mvcc::CommittedDb;
+use retcd_formats::{LogIndex, MemberChange, Term, raftpb};
 
-use self::machine::{ApplyContext, ApplyOutcome, StateMachine};
 use self::peer_programs::PeerProgramTracker;
 use self::snapshots::LastSnapshot;
-use crate::requests::RequestsInput;
-use crate::{
-    BackendInput, BackendRequest, FatalError, Notice, Outbox, RaftInput, SharedState, Stage, StageSettings,
-    Work, WriteOutcome,
-};
+use crate::inputs::{ApplyInput, BackendInput, RaftInput, RequestsInput, WriteOutcome};
+use crate::machine::{ApplyContext, ApplyOutcome, StateMachine};
+use crate::{FatalError, Notice, Outbox, SharedState, Stage, StageSettings, Work};
 
 /// Apply pauses while the backend has this many bytes of batches still to commit.
 const OVERLAY_BYTES_MAX: usize = 64 << 20;
@@ -32,32 +27,6 @@ const OVERLAY_BYTES_MAX: usize = 64 << 20;
 const COMPACTION_RETRY: Duration = Duration::from_millis(50);
 /// How often apply checks whether it still has to wait for peers.
 const PEERS_RETRY: Duration = Duration::from_millis(50);
-
-pub enum ApplyInput {
-    Entries(Vec<raftpb::Entry>),
-    /// The term in which this member leads, if it does. This input arrives before that term's entries.
-    Leading(Option<Term>),
-    /// Replace everything by this snapshot, whose db has arrived.
-    Install(raftpb::Snapshot),
-    /// Fill this message with a snapshot, and have it sent.
-    SendSnapshot(Box<raftpb::Message>),
-    /// Pass this on to the backend, behind everything that is applied so far.
-    Request(BackendRequest),
-    /// A peer has connected, and said what it runs.
-    PeerProgram(MemberId, Program),
-    /// Take a last snapshot, and then have the backend stop.
-    Stop,
-    /// From the backend: the db has moved on, and holds `bytes` more of the batches.
-    DbCommitted {
-        base: Arc<CommittedDb>,
-        bytes: usize,
-    },
-    /// From the backend: the db of the snapshot is in place.
-    Installed {
-        base: Arc<CommittedDb>,
-        snapshot: raftpb::Snapshot,
-    },
-}
 
 pub(crate) struct Applier {
     machine: StateMachine,

@@ -9,9 +9,10 @@ use std::time::Duration;
 use retcd_formats::{LogIndex, Term, raftpb, v2store};
 use retcd_mvcc::CommittedDb;
 
-use super::machine::StateMachine;
 use super::{Applier, Wait, announce_state};
-use crate::{BackendInput, Cluster, FatalError, Outbox, RaftInput};
+use crate::inputs::{BackendInput, RaftInput};
+use crate::machine::StateMachine;
+use crate::{Cluster, FatalError, Outbox};
 
 /// The last snapshot that was taken or installed.
 pub(super) struct LastSnapshot {

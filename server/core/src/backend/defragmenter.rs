@@ -8,7 +8,8 @@ use retcd_disk::{Access, Disk, Unlinked};
 use retcd_mvcc::{CommittedDb, Committer, DefragmentationProgress};
 
 use super::STAGED_BYTES_MAX;
-use crate::{ApplyInput, BackendRequest, FatalError, Outbox, StageSettings};
+use crate::inputs::{ApplyInput, BackendRequest};
+use crate::{FatalError, Outbox, StageSettings};
 
 /// How long the old db is kept after the swap. By then the views of it are gone.
 const RELEASE_DELAY: Duration = Duration::from_secs(1);

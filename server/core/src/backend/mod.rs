@@ -8,35 +8,16 @@ mod defragmenter;
 
 use std::time::Duration;
 
-use retcd_formats::{Revision, raftpb};
-use retcd_mvcc::{Batch, Committer, DbReader};
+use retcd_formats::raftpb;
+use retcd_mvcc::Committer;
 use retcd_snap::SnapName;
 
 use self::defragmenter::Defragmenter;
-use crate::{ApplyInput, DataDir, FatalError, Notice, Outbox, RaftInput, Stage, StageSettings, Work};
+use crate::inputs::{ApplyInput, BackendInput, BackendRequest, RaftInput};
+use crate::{DataDir, FatalError, Notice, Outbox, Stage, StageSettings, Work};
 
 /// A commit is due at this many bytes, well before apply would have to pause.
 pub(crate) const STAGED_BYTES_MAX: usize = 16 << 20;
-
-pub(crate) enum BackendInput {
-    Batch(Batch),
-    /// Commit the batches so far at once.
-    CommitDb,
-    SaveSnapshot(raftpb::Snapshot),
-    SendSnapshot(Box<raftpb::Message>),
-    Install(raftpb::Snapshot),
-    Request(BackendRequest),
-    Stop,
-}
-
-/// Work on the db for a client. It sees every write that was answered before the request was made.
-pub enum BackendRequest {
-    /// Commit what is staged, and answer with a read transaction and the revision that it is at.
-    Flush(Box<dyn FnOnce(DbReader, Revision) + Send>),
-    /// Defragment the db. Requests that overlap share one defragmentation. After an error the db is as it
-    /// was.
-    Defragment(Box<dyn FnOnce(Result<(), String>) + Send>),
-}
 
 pub(crate) struct Backend {
     committer: Committer,

@@ -8,7 +8,8 @@ use retcd_formats::{LogIndex, MemberChange, raftpb};
 
 use super::log_lines::StepCause;
 use super::{Phase, RaftNode, convert};
-use crate::{FatalError, Outbox, WalWriterInput};
+use crate::inputs::WalWriterInput;
+use crate::{FatalError, Outbox};
 
 /// Entries that a follower lacks stay in memory up to this size. Older ones are read back from the WAL.
 const RECENT_BYTES_MAX: usize = 32 << 20;

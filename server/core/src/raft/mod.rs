@@ -17,72 +17,25 @@ mod ready;
 mod stall;
 mod status;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use raft::{RawNode, StateRole, eraftpb};
-use retcd_formats::{LogIndex, MemberChange, MemberId, Term, raftpb};
+use retcd_formats::{LogIndex, MemberId, Term, raftpb};
 
 use self::log::RaftStorage;
 use self::log_lines::StepCause;
 use self::ready::UnsyncedWrite;
 use self::status::Leadership;
-use crate::{ApplyInput, FatalError, Outbox, Proposal, SharedState, Stage, StageSettings, WalWriterInput};
+use crate::inputs::{ApplyInput, MESSAGE_BYTES_MAX, RaftInput, WalWriterInput};
+use crate::{FatalError, Outbox, SharedState, Stage, StageSettings};
 
-pub(crate) const MESSAGE_BYTES_MAX: usize = 1 << 20;
 const INFLIGHT_MESSAGES_MAX: usize = 512;
 /// New entries are refused while the unapplied ones take more than this. That also bounds the queues of the
 /// WAL writer and of apply.
 const UNAPPLIED_BYTES_MAX: usize = 256 << 20;
 const APPLY_BATCH_BYTES_MAX: u64 = 4 << 20;
-
-pub enum RaftInput {
-    Propose(Vec<Proposal>),
-    /// A decision that only the leader of `term` may take. It is never forwarded to a later one.
-    ProposeAsLeader {
-        term: Term,
-        proposal: Proposal,
-    },
-    /// Starts a ReadIndex round. The id must never have been used before.
-    ReadIndex(u64),
-    Messages(Vec<raftpb::Message>),
-    /// A message to this member could not be sent.
-    Unreachable(MemberId),
-    SnapshotSent {
-        to: MemberId,
-        arrived: bool,
-    },
-    TransferLeadership(MemberId),
-    /// Asks how far each member's log has got. The answer is `None` unless this member leads.
-    Progress(Box<dyn FnOnce(Option<MatchedIndexes>) + Send>),
-    /// Begins a clean stop, which ends in [`Notice::Stopped`](crate::Notice::Stopped).
-    Stop,
-
-    /// From the WAL writer: every write up to the one with this number is durable.
-    Persisted(u64),
-    /// From the WAL writer: the entries that were asked for from `first` on, or none if they are gone.
-    Fetched {
-        first: LogIndex,
-        entries: Vec<raftpb::Entry>,
-    },
-    /// From the WAL writer: the WAL no longer has the entries before `first`.
-    Purged {
-        first: LogIndex,
-    },
-    /// From apply: the entries up to `index` are applied, and have made these changes of members.
-    Applied {
-        index: LogIndex,
-        changes: Vec<MemberChange>,
-    },
-    /// From the backend: the db and the `.snap` file of this member's own snapshot are durable.
-    SnapshotSaved(raftpb::SnapshotMetadata),
-    /// From the backend: it has made its last commit, so the WAL can be closed.
-    BackendStopped,
-}
-
-/// The last entry that each member is known to have.
-pub type MatchedIndexes = BTreeMap<MemberId, LogIndex>;
 
 /// The log and the votes that a member restarts with.
 pub(crate) struct Restart {

@@ -5,9 +5,9 @@
 use raft::{StateRole, eraftpb};
 use retcd_formats::{Dialect, LogIndex, Refusal, Term};
 
-use super::{MESSAGE_BYTES_MAX, Phase, RaftNode, convert};
-use crate::requests::RequestsInput;
-use crate::{Outbox, Proposal, WriteOutcome};
+use super::{Phase, RaftNode, convert};
+use crate::inputs::{MESSAGE_BYTES_MAX, RequestsInput, WriteOutcome};
+use crate::{Outbox, Proposal};
 
 impl RaftNode {
     /// Proposes in order. A batch is refused if the unapplied entries exceed `unapplied_bytes_max`.

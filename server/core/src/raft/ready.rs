@@ -10,9 +10,8 @@ use retcd_formats::{Dialect, LogIndex, raftpb, walpb};
 
 use super::convert::IndexAndTerm;
 use super::{RaftNode, convert, inbound};
-use crate::requests::RequestsInput;
-use crate::wal_writer::WalWrite;
-use crate::{ApplyInput, Outbox, WalWriterInput};
+use crate::Outbox;
+use crate::inputs::{ApplyInput, RequestsInput, WalWrite, WalWriterInput};
 
 /// A write that the WAL writer has been given, and what must wait until it is durable.
 pub(super) struct UnsyncedWrite {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use raft::StateRole;
 use retcd_formats::{LogIndex, MemberId, Term};
 
-use super::{MatchedIndexes, RaftNode};
-use crate::requests::RequestsInput;
-use crate::{ApplyInput, Notice, Outbox};
+use super::RaftNode;
+use crate::inputs::{ApplyInput, MatchedIndexes, RequestsInput};
+use crate::{Notice, Outbox};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Leadership {

@@ -8,17 +8,16 @@ use std::ops::Range;
 
 use retcd_formats::logpb::V2Request;
 use retcd_formats::logpb::logged_request::AdminRequest;
+use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::v2store::V2UserData;
 use retcd_formats::{
-    Dialect, EtcdVersion, FormatError, LogIndex, MemberChange, MemberId, Membership, Payload, Version,
-    raftpb, schema,
+    Dialect, EtcdVersion, FormatError, LogIndex, MemberChange, MemberId, Membership, Payload, Version, raftpb,
 };
-use retcd_mvcc::CommittedDb;
+use retcd_mvcc::{CommittedDb, DbReader};
 use retcd_wal::Log;
 
-use super::plan::load_cluster;
-use crate::apply::machine::MemberRules;
-use crate::{Cluster, FatalError};
+use crate::machine::MemberRules;
+use crate::{Cluster, FatalError, Unusable};
 
 /// How much of the log is read into memory at a time.
 pub(super) const CHUNK_BYTES: usize = 4 << 20;
@@ -218,6 +217,20 @@ pub(super) fn for_each_chunk(
         visit(entries)?;
     }
     Ok(())
+}
+
+/// Reads the cluster from a db, after checking that the db is etcd's, and of a known storage version.
+pub(super) fn load_cluster(reader: &DbReader, applied: LogIndex) -> Result<Cluster, FatalError> {
+    // A db that has applied nothing may have been caught before etcd made its buckets.
+    if !reader.has(EtcdBucket::Key)? && (applied > LogIndex::ZERO || reader.has_foreign_buckets()?) {
+        return Err(
+            Unusable::MissingBucket { db: reader.path().to_owned(), bucket: EtcdBucket::Key.name() }.into()
+        );
+    }
+    if let Some(version) = reader.get(schema::STORAGE_VERSION, schema::parse_text)? {
+        Cluster::require_known(version)?;
+    }
+    Ok(Cluster::load(reader, EtcdVersion::OLDEST)?)
 }
 
 /// Whether a replay has arrived at the roles that a db holds, in its conf state and in its learners' records.

@@ -12,7 +12,6 @@ use retcd_formats::{ClusterId, LogIndex, Revision, Term};
 use retcd_mvcc::{CommittedDb, Committer};
 use retcd_wal::{Log, Scan};
 
-use super::RecoveryPlan;
 use crate::{DataDir, FatalError, Identity, StageSettings, Unusable};
 
 /// The buckets in which etcd writes rows before it has applied an entry.
@@ -26,19 +25,6 @@ impl Identity {
     /// Whether this member was the only founder of its cluster, whose id is derived from the founders' ids.
     pub fn is_sole_founder(&self) -> bool {
         self.cluster == ClusterId::derive([self.member])
-    }
-}
-
-impl RecoveryPlan {
-    /// Removes the log of a first start that was cut short, so that the member can be founded again.
-    pub fn discard_unused_log(self) -> Result<(), FatalError> {
-        assert!(self.findings.has_never_participated, "this log may hold promises to other members");
-        let disk = self.dir.disk();
-        let wal = self.dir.wal();
-        for segment in retcd_wal::segments(&**disk, wal)? {
-            disk.remove_file(&wal.join(segment.to_string()))?;
-        }
-        Ok(disk.sync_dir(wal)?)
     }
 }
 

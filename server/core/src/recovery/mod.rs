@@ -32,8 +32,8 @@ pub use self::plan::{DbSource, RecoveryPlan, StartFindings, check_received};
 pub use self::reading::MemberContents;
 pub use self::replay::Replay;
 pub use self::resumed::ResumedMember;
-pub use self::torn_tail::{BeforeTornTail, ProofOfSync};
-use crate::apply::machine::{ApplyContext, ApplyOutcome, StateMachine};
+pub use self::torn_tail::BeforeTornTail;
+use crate::machine::{ApplyContext, ApplyOutcome, StateMachine};
 use crate::raft::Restart;
 use crate::{
     Applier, Backend, Cluster, DataDir, FatalError, PeerPrograms, RaftNode, RequestsStage, SharedState,

@@ -6,14 +6,13 @@
 use std::path::{Path, PathBuf};
 
 use retcd_disk::Disk;
-use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::v2store;
 use retcd_formats::{ClusterId, EtcdVersion, LogIndex, MemberId, raftpb, walpb};
-use retcd_mvcc::{CommittedDb, Committer, DbReader};
+use retcd_mvcc::{CommittedDb, Committer};
 use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
 
-use super::cluster_entries::{ClusterEntries, V2Store};
+use super::cluster_entries::{ClusterEntries, V2Store, load_cluster};
 use super::{BeforeTornTail, first_start};
 use crate::{Cluster, DataDir, FatalError, Identity, StageSettings, Unusable};
 
@@ -64,6 +63,17 @@ impl RecoveryPlan {
         let in_place = committer.as_ref().map(|committer| &**committer.committed_db());
         let findings = StartFindings::for_start(dir, in_place, &scan, settings)?;
         Ok(RecoveryPlan { findings, dir: dir.clone(), scan, committer })
+    }
+
+    /// Removes the log of a first start that was cut short, so that the member can be founded again.
+    pub fn discard_unused_log(self) -> Result<(), FatalError> {
+        assert!(self.findings.has_never_participated, "this log may hold promises to other members");
+        let disk = self.dir.disk();
+        let wal = self.dir.wal();
+        for segment in retcd_wal::segments(&**disk, wal)? {
+            disk.remove_file(&wal.join(segment.to_string()))?;
+        }
+        Ok(disk.sync_dir(wal)?)
     }
 }
 
@@ -248,18 +258,4 @@ fn choose_snapshot(
         }
     }
     Ok((walpb::Snapshot::default(), None))
-}
-
-/// Reads the cluster from a db, after checking that the db is etcd's, and of a known storage version.
-pub(super) fn load_cluster(reader: &DbReader, applied: LogIndex) -> Result<Cluster, FatalError> {
-    // A db that has applied nothing may have been caught before etcd made its buckets.
-    if !reader.has(EtcdBucket::Key)? && (applied > LogIndex::ZERO || reader.has_foreign_buckets()?) {
-        return Err(
-            Unusable::MissingBucket { db: reader.path().to_owned(), bucket: EtcdBucket::Key.name() }.into()
-        );
-    }
-    if let Some(version) = reader.get(schema::STORAGE_VERSION, schema::parse_text)? {
-        Cluster::require_known(version)?;
-    }
-    Ok(Cluster::load(reader, EtcdVersion::OLDEST)?)
 }

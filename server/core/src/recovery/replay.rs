@@ -7,7 +7,7 @@ use retcd_disk::SimDisk;
 use retcd_formats::raftpb;
 use retcd_mvcc::{CommittedDb, Committer, DbReader, Edits, OfflineStore};
 
-use crate::apply::machine::{ApplyContext, StateMachine};
+use crate::machine::{ApplyContext, StateMachine};
 use crate::{Alarms, AuthStore, Cluster, Contested, FatalError, PeerPrograms, SimpleTokens, StageSettings};
 
 /// The state machine by itself. What it applies stays in memory until it is committed or read.

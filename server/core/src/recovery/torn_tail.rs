@@ -9,12 +9,10 @@
 //! - a sole voter's later commit index or terms, which are checked here. Any other member learns both
 //!   from its peers, however far its own disk lags.
 
-use std::fmt;
-
 use retcd_formats::{LogIndex, MemberId, Term};
 use retcd_wal::TornTail;
 
-use crate::Cluster;
+use crate::{Cluster, ProofOfSync};
 
 /// What is known of a member whose log has a torn tail.
 pub struct BeforeTornTail<'a> {
@@ -27,13 +25,6 @@ pub struct BeforeTornTail<'a> {
     pub applied_cluster: &'a Cluster,
     /// The cluster as of `last_index`.
     pub final_cluster: &'a Cluster,
-}
-
-/// Why a torn part of the log must have been synced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProofOfSync {
-    Commit(LogIndex),
-    Term(Term),
 }
 
 impl BeforeTornTail<'_> {
@@ -63,20 +54,5 @@ impl BeforeTornTail<'_> {
         let voters = |cluster: &Cluster| cluster.membership.conf_state().voters;
         let had_no_other_voter = voters(self.applied_cluster).iter().all(|voter| *voter == self.member.0);
         had_no_other_voter && voters(self.final_cluster) == [self.member.0]
-    }
-}
-
-impl fmt::Display for ProofOfSync {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            ProofOfSync::Commit(index) => write!(
-                f,
-                "the log goes on to say that entry {index} is committed, which a sole voter records only after \
-                 syncing it"
-            ),
-            ProofOfSync::Term(term) => {
-                write!(f, "the log goes on to term {term}, so the member has been started again since")
-            }
-        }
     }
 }

@@ -15,8 +15,8 @@ use retcd_formats::logpb::{LeaseCheckpoint, LeaseCheckpoints};
 use retcd_formats::{LeaseId, LogIndex, Refusal, Term};
 use retcd_mvcc::Lessor;
 
-use super::WriteOutcome;
 use super::proposals::{Proposals, take_outcome};
+use crate::inputs::WriteOutcome;
 use crate::{LoggedChange, SharedState, StageSettings};
 
 const LEASES_PER_ENTRY: usize = 1000;

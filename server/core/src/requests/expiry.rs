@@ -11,8 +11,8 @@ use futures_channel::oneshot;
 use retcd_formats::etcdserverpb::LeaseRevokeRequest;
 use retcd_formats::logpb::logged_request::StoreRequest;
 
-use super::WriteOutcome;
 use super::proposals::{Proposals, take_outcome};
+use crate::inputs::WriteOutcome;
 use crate::{Counter, LoggedChange, Notice, Outbox, SharedState};
 
 /// Leases are revoked in batches of this size, so that clients' writes get into the log between them.

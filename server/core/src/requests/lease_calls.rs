@@ -10,19 +10,13 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use retcd_formats::{LeaseId, LogIndex, Refusal, Term};
-use retcd_mvcc::{LeaseStatus, RenewalOutcome};
+use retcd_mvcc::RenewalOutcome;
 
 use super::checkpoints::{self, Checkpoints};
 use super::proposals::{Proposals, take_outcome};
 use super::reads::Reads;
-use super::{Responder, WriteOutcome};
+use crate::inputs::{LeaseQuestion, WriteOutcome};
 use crate::{SharedState, StageSettings};
-
-pub(crate) enum LeaseQuestion {
-    /// The answer is the lease's TTL in seconds.
-    Renew(Responder<i64>),
-    TimeToLive(Responder<LeaseStatus>),
-}
 
 pub(super) struct LeaseCalls {
     shared: Arc<SharedState>,
@@ -155,22 +149,6 @@ impl LeaseCalls {
                 let queue = if call.clearing.is_some() { &mut self.waiting } else { &mut self.deferred };
                 queue.push(LeaseCall { question: LeaseQuestion::Renew(responder), ..call });
             }
-        }
-    }
-}
-
-impl LeaseQuestion {
-    fn is_given_up(&self) -> bool {
-        match self {
-            LeaseQuestion::Renew(responder) => responder.is_canceled(),
-            LeaseQuestion::TimeToLive(responder) => responder.is_canceled(),
-        }
-    }
-
-    fn refuse(self, refusal: Refusal) {
-        match self {
-            LeaseQuestion::Renew(responder) => _ = responder.send(Err(refusal)),
-            LeaseQuestion::TimeToLive(responder) => _ = responder.send(Err(refusal)),
         }
     }
 }

@@ -16,48 +16,18 @@ mod room;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_channel::oneshot;
-use retcd_formats::{LeaseId, LogIndex, Refusal, Term};
-
 use self::checkpoints::Checkpoints;
 use self::expiry::Expiry;
 use self::lease_calls::LeaseCalls;
-pub(crate) use self::lease_calls::{LeaseQuestion, index_needed_to_renew};
+pub(crate) use self::lease_calls::index_needed_to_renew;
 use self::proposals::Proposals;
-pub use self::proposals::WriteOutcome;
 use self::reads::Reads;
 use self::room::RoomWaiters;
-use crate::{FatalError, Outbox, Proposal, SharedState, Stage, StageSettings};
+use crate::inputs::RequestsInput;
+use crate::{FatalError, Outbox, SharedState, Stage, StageSettings};
 
 /// How often the stage looks for calls that have timed out and for leases that have expired.
 const TICK: Duration = Duration::from_millis(50);
-
-/// Where the answer to a call goes. A caller that has given up has dropped the other end.
-pub(crate) type Responder<T> = oneshot::Sender<Result<T, Refusal>>;
-
-pub(crate) enum RequestsInput {
-    /// A write for the log. With `leading_term`, only the leader of that term may log it.
-    Write { proposal: Proposal, leading_term: Option<Term>, responder: oneshot::Sender<WriteOutcome> },
-    /// A linearizable read. A sole voter knows its read index without a ReadIndex round.
-    Read { known_index: Option<LogIndex>, responder: Responder<()> },
-    /// A question that only the leader can answer, because it alone keeps the deadlines of leases.
-    Lease(LeaseId, LeaseQuestion),
-    /// A request to log what is left of each lease that has not been renewed for `idle`.
-    Checkpoint { idle: Duration, responder: oneshot::Sender<()> },
-    /// The member is about to stop, and expires no more leases.
-    StopExpiring,
-    /// A write that would exceed the quota, and waits for the defragmentation that will make room.
-    AwaitRoom { needed_bytes: u64, responder: oneshot::Sender<bool> },
-
-    /// From Raft or apply: the outcome of a proposal that may be this member's.
-    Outcome { id: u64, outcome: WriteOutcome },
-    /// From Raft: a read that began before `id` was sent is linearizable once `index` is applied.
-    ReadIndex { id: u64, index: LogIndex },
-    /// From Raft: this member has learned of a new leader.
-    LeaderElected,
-    /// From apply: a new state has been published.
-    Published,
-}
 
 pub(crate) struct RequestsStage {
     shared: Arc<SharedState>,

@@ -9,20 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::oneshot;
-use retcd_formats::{LogIndex, Refusal, Term};
+use retcd_formats::{Refusal, Term};
 use retcd_mvcc::WriteAnswer;
 
-use crate::{Counter, LoggedChange, Notice, Outbox, Proposal, RaftInput, SharedState, StageSettings};
+use crate::inputs::{RaftInput, WriteOutcome};
+use crate::{Counter, LoggedChange, Notice, Outbox, Proposal, SharedState, StageSettings};
 
 /// How many bytes of proposals may wait for a leader to be elected.
 const HELD_BYTES_MAX: usize = 64 << 20;
-
-/// What came of a proposal.
-pub struct WriteOutcome {
-    /// The index of its entry. It is `None` if the write was refused before the log, or has timed out.
-    pub index: Option<LogIndex>,
-    pub result: Result<WriteAnswer, Refusal>,
-}
 
 pub(super) struct Proposals {
     shared: Arc<SharedState>,
@@ -43,12 +37,6 @@ struct PendingProposal {
     deadline: Duration,
     /// etcd words a timeout differently if the leader has changed meanwhile.
     saw_election: bool,
-}
-
-impl WriteOutcome {
-    pub(crate) fn unlogged(refusal: Refusal) -> WriteOutcome {
-        WriteOutcome { index: None, result: Err(refusal) }
-    }
 }
 
 impl Proposals {

@@ -11,8 +11,8 @@ use std::time::Duration;
 use futures_channel::oneshot;
 use retcd_formats::{LogIndex, Refusal};
 
-use super::Responder;
-use crate::{Counter, Notice, Outbox, RaftInput, SharedState, StageSettings};
+use crate::inputs::{RaftInput, Responder};
+use crate::{Counter, Notice, Outbox, SharedState, StageSettings};
 
 /// How long to wait before repeating a ReadIndex request. Raft drops one silently while there is no leader, and
 /// the network can lose it.

@@ -14,11 +14,8 @@ use std::sync::Arc;
 
 use self::slot::{AnySlot, Slot};
 pub use self::worker::{Action, StepReport, Worker};
-use crate::requests::RequestsInput;
-use crate::{
-    Applier, ApplyInput, Backend, Outbox, RaftInput, RaftNode, RequestsStage, SharedState, StageName, Stages,
-    WalWriter,
-};
+use crate::inputs::{ApplyInput, RaftInput, RequestsInput};
+use crate::{Applier, Backend, Outbox, RaftNode, RequestsStage, SharedState, StageName, Stages, WalWriter};
 
 /// With more proposals than this under way, the stages are better off working side by side.
 const LIGHT_LOAD_PROPOSALS_MAX: usize = 4;

@@ -4,25 +4,23 @@
 //! threads, and its clients' tasks run. One generator makes every choice, so a seed replays exactly.
 
 mod clients;
-mod ending;
+mod defragmentations;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use retcd_core::{FatalError, Quota, RaftInput, StageSettings};
-use retcd_formats::{EtcdVersion, MemberId};
+use retcd_core::{FatalError, RaftInput};
+use retcd_formats::MemberId;
 
+use self::defragmentations::Defragmentations;
 use crate::coverage::Coverage;
 use crate::history::SimHistory;
 use crate::host::{self, ClusterSetup, SimHost};
-use crate::nemesis::{self, Nemesis};
 use crate::network::{Network, SimPacket};
-use crate::operator::{Defragmentations, Operator};
 use crate::watchers::SimWatcher;
 
 const INSTANT: Duration = Duration::from_millis(1);
-const FAULTS_END: Duration = Duration::from_secs(30);
 const THREADS_RUN_PER_INSTANT: usize = 3;
 const WATCHERS: usize = 4;
 
@@ -30,13 +28,6 @@ const WATCHERS: usize = 4;
 const LOST_POWER: &str = "lost power";
 const NO_SPACE: &str = "no storage space";
 const OTHER_ERROR: &str = "other error";
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct RunSummary {
-    pub coverage: Coverage,
-    /// A hash of every byte on every disk.
-    pub fingerprint: u64,
-}
 
 pub(crate) struct World {
     pub rng: Rng,
@@ -48,62 +39,9 @@ pub(crate) struct World {
     pub defragmentations: Defragmentations,
     /// The chance that a thread is preempted after each of its actions.
     preemptions_percent: u8,
-    watchers: Vec<SimWatcher>,
+    pub watchers: Vec<SimWatcher>,
     /// The removed members whose machines are gone.
     removed: BTreeSet<u64>,
-}
-
-/// Simulates one cluster from its founding, through 30 s of faults, until all its members agree.
-///
-/// # Panics
-///
-/// If a promise is broken.
-pub fn run(seed: u64) -> RunSummary {
-    let mut rng = Rng::with_seed(seed);
-    let size = [1, 3, 3, 5][rng.usize(..4)];
-    let nemesis = Nemesis::new(&mut rng);
-    let mut operator = Operator::new(size, &mut rng);
-    let calls_per_mille = rng.u16(30..300);
-    let version = EtcdVersion::ALL[rng.usize(..EtcdVersion::ALL.len())];
-    let setup = ClusterSetup { settings: settings(&mut rng), version };
-    let mut world = World::new(size, setup, rng);
-    if version == EtcdVersion::V3_4 {
-        world.history.coverage.note("acting as 3.4");
-    }
-    while world.now < FAULTS_END {
-        nemesis.act(&mut world);
-        operator.act(&mut world);
-        if world.rng.u16(..1000) < calls_per_mille {
-            world.make_a_call();
-        }
-        world.advance();
-    }
-    nemesis::heal(&mut world);
-    world.settle();
-    RunSummary { fingerprint: world.fingerprint(), coverage: world.coverage() }
-}
-
-/// The limits are small enough that a short life cuts segments, takes snapshots, purges, and may fill its quota.
-fn settings(rng: &mut Rng) -> StageSettings {
-    let quota_bytes = if rng.u8(..4) == 0 { rng.u64(100..1000) << 10 } else { 2 << 30 };
-    let logs_checkpoints = rng.bool();
-    StageSettings {
-        wal_segment_bytes: rng.u64(16..200) << 10,
-        wal_files_max: rng.usize(1..4),
-        snap_files_max: rng.usize(1..4),
-        snapshot_entries: rng.u64(10..300),
-        snapshot_gap: Duration::ZERO,
-        catch_up_entries: rng.u64(1..100),
-        commit_interval: Duration::from_millis(rng.u64(10..400)),
-        compaction_rows_max: rng.usize(5..200),
-        defragment_piece_bytes: rng.usize(1..40) << 10,
-        pre_vote: rng.u8(..4) > 0,
-        quota: Quota { bytes: quota_bytes, defragments_itself: false },
-        renews_ahead_of_apply: rng.u8(..4) > 0,
-        lease_checkpoint_interval: logs_checkpoints.then_some(Duration::from_secs(1)),
-        stores_lease_checkpoints: rng.bool(),
-        ..StageSettings::default()
-    }
 }
 
 impl World {

@@ -5,7 +5,8 @@
 //! that the tree no longer reaches. Above the last compaction revisions have no gaps, which proves a
 //! hole full. Below it nothing does, and a stray row may be one that was deleted on purpose.
 
-mod holes;
+mod fill;
+mod hole;
 mod refill;
 mod scratch;
 mod tables;
@@ -17,13 +18,14 @@ use std::path::Path;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{LogIndex, RowRevision};
 
-use self::holes::Hole;
+use self::hole::Hole;
 use self::scratch::ScratchDb;
 use self::tree::KeyTreeWalk;
+use crate::audit::audit;
 use crate::base::Base;
 use crate::dir_contents::DbFile;
 use crate::roots::{drop_implausible, roots};
-use crate::verify::{LoggedPuts, audit, confirm};
+use crate::verify::{LoggedPuts, confirm};
 use crate::{BaseOrigin, DirContents, Loss, Result, quoted};
 
 pub(crate) struct Salvaged {
@@ -68,7 +70,7 @@ pub(crate) fn salvage(dir_contents: &DirContents, file: &DbFile, dir: &Path) -> 
     for holes in [&mut holes, &mut suspects] {
         refill::from_log(dir_contents, &logged_puts, holes, &mut scratch, dir, &mut report)?;
     }
-    holes::fill(dir_contents, &tree, &holes, &mut scratch, &mut report)?;
+    fill::fill(dir_contents, &tree, &holes, &mut scratch, &mut report)?;
     if root.is_none() && scratch.committed_db()?.last_row_revision()?.is_none() {
         return Ok(None);
     }

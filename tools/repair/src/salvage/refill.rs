@@ -16,7 +16,7 @@ use retcd_formats::{LogIndex, Payload, Revision, RowKey, leasepb};
 use retcd_mvcc::{OfflineStore, Row};
 
 use super::SalvageReport;
-use super::holes::Hole;
+use super::hole::Hole;
 use super::scratch::ScratchDb;
 use crate::entries::changes_accounts;
 use crate::verify::LoggedPuts;

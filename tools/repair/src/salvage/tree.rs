@@ -10,7 +10,7 @@ use retcd_bolt::{Entry, PageContent, ReadTx};
 use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{KeyValueRef, RowKey, RowRevision};
 
-use super::holes::{END, Hole};
+use super::hole::{END, Hole};
 use super::scratch::ScratchDb;
 use crate::Result;
 use crate::roots::DbRoot;

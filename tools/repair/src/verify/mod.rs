@@ -4,13 +4,11 @@
 //! log reaches back to a base, it is replayed and the results are compared (`replayed`). Otherwise the rows
 //! are matched with the logged puts (`logged_puts`).
 
-mod audit;
 mod logged_puts;
 mod replayed;
 
 use retcd_formats::Revision;
 
-pub(crate) use self::audit::{audit, follows};
 pub(crate) use self::logged_puts::LoggedPuts;
 use crate::base::Base;
 use crate::{BaseOrigin, DirContents, Finding, Result};

@@ -2,7 +2,7 @@
 
 use retcd_testkit::{FIXTURES, Fixture};
 
-use super::{Meta, Page, PageId, encode_branch, encode_leaf};
+use crate::page::{Meta, Page, PageId, encode_branch, encode_leaf};
 use crate::tree::Walk;
 use crate::{Db, Options};
 

@@ -6,6 +6,7 @@
 
 mod admission;
 mod alarms;
+mod applied_state;
 mod cluster;
 mod contested;
 mod decisions;
@@ -25,16 +26,16 @@ use retcd_formats::{
 };
 use retcd_mvcc::{Applied, Batch, CommittedDb, HeaderFields, Store, WriteAnswer};
 
-pub(crate) use self::admission::{AdmissionChecks, WriteAdmission};
-pub use self::admission::{WriteRequest, space_needed};
+pub use self::admission::space_needed;
 pub use self::alarms::Alarms;
+pub use self::applied_state::AppliedState;
 pub(crate) use self::cluster::MemberRules;
 pub use self::cluster::{Cluster, UNDECIDED_VERSION};
 pub use self::contested::{Contested, PeerPrograms};
 use self::decisions::WriteDecision;
 pub use self::log_lines::log_refusal;
 use crate::auth::{PasswordHasher, TokenEffect, changes_accounts};
-use crate::{AppliedState, AuthStore, Caller, FatalError, SimpleTokens, StageSettings};
+use crate::{AuthStore, Caller, FatalError, SimpleTokens, StageSettings, WriteRequest};
 
 pub(crate) struct StateMachine {
     pub store: Store,

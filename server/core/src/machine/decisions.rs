@@ -8,12 +8,10 @@ use std::convert::Infallible;
 use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{LogIndex, MemberChange, Refusal};
 
+use super::admission::{AdmissionChecks, WriteAdmission};
 use super::contested::own_release;
-use super::{
-    AdmissionChecks, MemberRules, PeerPrograms, StateMachine, WriteAdmission, WriteRequest, is_proposed_by,
-    split_off_fault,
-};
-use crate::{Caller, FatalError};
+use super::{MemberRules, PeerPrograms, StateMachine, is_proposed_by, split_off_fault};
+use crate::{Caller, FatalError, WriteRequest};
 
 /// What is done with a write.
 pub(super) enum WriteDecision {

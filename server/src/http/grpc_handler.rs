@@ -14,12 +14,12 @@ use retcd_net::{Body, Handler, Remote};
 use retcd_telemetry::traces::Tracer;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::failure::success_trailers;
-use super::frames::MessageBoundary;
-use super::meter::{CallMeasurement, Meter};
-use super::{BodyPiece, CallError, Code, GrpcReply, MeterOptions, RequestReader, Result};
 use crate::api::{Api, CallContext};
 use crate::auth::CallCredentials;
+use crate::grpc::{
+    BodyPiece, CallError, CallMeasurement, Code, GrpcReply, MessageBoundary, Meter, MeterOptions,
+    RequestReader, Result, success_trailers,
+};
 
 pub struct Grpc {
     pub api: Api,

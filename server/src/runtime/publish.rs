@@ -8,7 +8,7 @@ use retcd_formats::logpb::SetMemberAttributes;
 use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::{Attributes, Refusal};
 
-use crate::runtime::MemberHandle;
+use super::MemberHandle;
 
 /// Proposes this member's name and client URLs, again and again, until they are applied. A member without
 /// peers also waits for the cluster to have a version.

@@ -14,14 +14,7 @@ use retcd_mvcc::{Lessor, Result, TxnPlan, View};
 use super::Alarms;
 use super::alarms::AlarmChange;
 use crate::auth::{changes_accounts, is_empty_grant};
-use crate::{AuthStore, Caller, PermissionChecks};
-
-/// A request for the log, of either kind.
-#[derive(Clone, Copy)]
-pub enum WriteRequest<'a> {
-    Store(&'a StoreRequest),
-    Admin(&'a AdminRequest),
-}
+use crate::{AuthStore, Caller, PermissionChecks, WriteRequest};
 
 /// The checks that one member makes on one entry.
 #[derive(Clone, Copy, Debug)]

@@ -8,8 +8,8 @@ use std::time::Duration;
 use retcd_core::AppliedState;
 use retcd_formats::Revision;
 
-use super::World;
 use crate::host::SimHost;
+use crate::world::World;
 use crate::{operator, workload};
 
 const RECOVERY_MAX: Duration = Duration::from_secs(60);
