@@ -81,17 +81,18 @@ impl SimHost {
         Ok(())
     }
 
-    /// Takes a packet as the transport does: a peer first says what it runs, and a snapshot's db is stored and
-    /// checked before Raft hears of it.
-    pub fn receive(&mut self, SimPacket { message, db }: SimPacket) -> Result<(), FatalError> {
-        if let Some(process) = &mut self.process {
-            let is_new_peer = process.connected_peers.insert(message.from());
-            if is_new_peer {
-                process
-                    .scheduler
-                    .post_to_apply(ApplyInput::PeerProgram(MemberId(message.from()), Program::Retcd));
-            }
+    /// Tells the member what a peer runs, as the transport does once it has connected to that peer.
+    pub fn meet_peer(&mut self, peer: u64) {
+        let Some(process) = &mut self.process else { return };
+        let is_new = process.connected_peers.insert(peer);
+        if is_new {
+            process.scheduler.post_to_apply(ApplyInput::PeerProgram(MemberId(peer), Program::Retcd));
         }
+    }
+
+    /// Takes a packet as the transport does, which stores and checks a snapshot's db before Raft hears of it.
+    pub fn receive(&mut self, SimPacket { message, db }: SimPacket) -> Result<(), FatalError> {
+        self.meet_peer(message.from());
         if let Some(snapshot) = &message.snapshot
             && let Some(db) = db
         {

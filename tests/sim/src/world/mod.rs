@@ -117,6 +117,7 @@ impl World {
         }
         if self.now.subsec_millis().is_multiple_of(100) {
             self.follow_membership();
+            self.connect_peers();
         }
     }
 
@@ -186,6 +187,22 @@ impl World {
             self.cut_power(id)
         } else {
             self.end_process(id)
+        }
+    }
+
+    /// Each running member dials the members that it knows, even if Raft has nothing to send them. Apply relies on
+    /// that when it waits for the peers' versions, since Raft does not campaign before a change of members is applied.
+    fn connect_peers(&mut self) {
+        for from in self.ids() {
+            let Some(state) = self.hosts[&from].shared().map(|shared| shared.state()) else { continue };
+            for &MemberId(to) in state.cluster.membership.members.keys() {
+                let is_running = self.hosts.get(&to).is_some_and(|host| host.process.is_some());
+                let is_cut =
+                    self.network.cuts.contains(&(from, to)) || self.network.cuts.contains(&(to, from));
+                if to != from && is_running && !is_cut {
+                    self.host(from).meet_peer(to);
+                }
+            }
         }
     }
 
