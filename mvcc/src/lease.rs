@@ -33,6 +33,8 @@ struct LeaseEntry {
     ttl_secs: i64,
     /// The remaining TTL according to the last checkpoint, or 0 if there is none.
     remaining_secs: i64,
+    /// Whether the lease was read from the db, and no checkpoint of it has been applied since.
+    is_from_db: bool,
     keys: BTreeSet<Arc<[u8]>>,
     deadline: Duration,
     /// Its time in the expiry queue: the deadline, or after that the next retry of its revocation.
@@ -94,6 +96,12 @@ impl Lessor {
         self.0.lock().leases.get(&id).map(|lease| lease.keys.iter().cloned().collect())
     }
 
+    /// Whether other members may hold a checkpoint of the lease that this one lacks. Before 3.6 checkpoints need not
+    /// be stored, so a member loses them when it restarts or installs a snapshot.
+    pub fn may_lack_checkpoint(&self, id: LeaseId) -> bool {
+        self.0.lock().leases.get(&id).is_some_and(|lease| lease.is_from_db)
+    }
+
     pub fn contains(&self, id: LeaseId) -> bool {
         self.0.lock().leases.contains_key(&id)
     }
@@ -152,6 +160,7 @@ impl Lessor {
         let mut lease = LeaseEntry {
             ttl_secs: stored.ttl,
             remaining_secs: stored.remaining_ttl,
+            is_from_db: false,
             keys: BTreeSet::new(),
             deadline: Duration::ZERO,
             due: Duration::ZERO,
@@ -160,6 +169,12 @@ impl Lessor {
             lease.restart(id, now, expiry_queue);
         }
         leases.insert(id, lease);
+    }
+
+    /// Adds a lease that was read from the db.
+    pub(crate) fn load(&self, stored: leasepb::Lease) {
+        self.insert(stored, Duration::ZERO);
+        self.0.lock().leases.get_mut(&LeaseId(stored.id)).expect("it was just inserted").is_from_db = true;
     }
 
     /// Removes a lease and returns the keys that were attached to it.
@@ -177,6 +192,7 @@ impl Lessor {
         let mut table = self.0.lock();
         let lease = table.leases.get_mut(&id)?;
         lease.remaining_secs = remaining_secs;
+        lease.is_from_db = false;
         Some(leasepb::Lease { id: id.0, ttl: lease.ttl_secs, remaining_ttl: remaining_secs })
     }
 

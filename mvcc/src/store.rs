@@ -82,7 +82,7 @@ impl Store {
             .rows(EtcdBucket::Lease, |_, value| retcd_formats::decode::<leasepb::Lease>("a lease", value))?;
         for lease in stored_leases {
             let ttl = lease.ttl.max(options.lease_ttl_secs_min);
-            leases.insert(leasepb::Lease { ttl, ..lease }, Duration::ZERO);
+            leases.load(leasepb::Lease { ttl, ..lease });
         }
         let mut lease_of = HashMap::new();
         let index = load_index(&base.reader, options.load_threads, |key, lease| {

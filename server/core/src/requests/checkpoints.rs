@@ -85,6 +85,10 @@ impl Checkpoints {
         }
     }
 
+    pub fn are_on(&self) -> bool {
+        self.interval.is_some()
+    }
+
     pub fn is_under_way(&self, lease: LeaseId) -> bool {
         self.entry.as_ref().is_some_and(|entry| entry.remaining_secs.contains_key(&lease))
     }

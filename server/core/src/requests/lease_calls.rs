@@ -128,7 +128,16 @@ impl LeaseCalls {
                 return;
             }
         };
-        let answer = match state.leases.renew(call.lease, now) {
+        let outcome = match state.leases.renew(call.lease, now) {
+            // A checkpoint that only the others still hold must be cleared too, since one of them may lead next.
+            RenewalOutcome::Renewed { .. }
+                if checkpoints.are_on() && state.leases.may_lack_checkpoint(call.lease) =>
+            {
+                RenewalOutcome::Checkpointed
+            }
+            outcome => outcome,
+        };
+        let answer = match outcome {
             // A checkpoint that was logged after an answered renewal would cut the lease short at the next
             // election. The renewal is made again once the checkpoint has its outcome.
             RenewalOutcome::Renewed { .. } if checkpoints.is_under_way(call.lease) => None,

@@ -17,6 +17,9 @@ pub enum ScriptCommand {
     /// Founds a cluster whose member 1 leads.
     Start {
         members: u64,
+        /// The cluster acts as etcd 3.5, and not as the newest version.
+        #[arg(key, optional)]
+        as_3_5: bool,
         #[arg(key)]
         snapshot_entries: Option<u64>,
         #[arg(key)]
@@ -132,8 +135,14 @@ impl goldenscript::Runner for ScriptRunner {
     type Command = ScriptCommand;
 
     fn run(&mut self, command: &ScriptCommand, _: &goldenscript::Context) -> Result<String, Box<dyn Error>> {
-        if let ScriptCommand::Start { members, snapshot_entries, checkpoint_secs, quota_bytes, auto_defrag } =
-            *command
+        if let ScriptCommand::Start {
+            members,
+            as_3_5,
+            snapshot_entries,
+            checkpoint_secs,
+            quota_bytes,
+            auto_defrag,
+        } = *command
         {
             let defaults = StageSettings::default();
             let settings = StageSettings {
@@ -147,7 +156,8 @@ impl goldenscript::Runner for ScriptRunner {
                 },
                 ..defaults
             };
-            self.cluster = Some(ScriptedCluster::found(members, settings, EtcdVersion::NEWEST));
+            let version = if as_3_5 { EtcdVersion::V3_5 } else { EtcdVersion::NEWEST };
+            self.cluster = Some(ScriptedCluster::found(members, settings, version));
         }
         let cluster = self.cluster.as_mut().ok_or("a script begins with `start`")?;
         carry_out(command, cluster)?;
