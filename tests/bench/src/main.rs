@@ -61,6 +61,16 @@ struct Options {
     /// Also draw the ratios, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Measure against the retcd and retcdutl in this folder, in place of etcd, to see what a change costs
+    #[arg(long, value_name = "DIR")]
+    baseline: Option<PathBuf>,
+}
+
+/// The programs that ours are measured against.
+struct Rival {
+    name: &'static str,
+    server: PathBuf,
+    offline_tool: PathBuf,
 }
 
 impl Options {
@@ -75,6 +85,15 @@ impl Options {
 
     fn time(&self) -> Duration {
         Duration::from_secs(self.seconds)
+    }
+
+    fn rival(&self) -> Rival {
+        match &self.baseline {
+            Some(dir) => {
+                Rival { name: "baseline", server: dir.join("retcd"), offline_tool: dir.join("retcdutl") }
+            }
+            None => Rival { name: "etcd", server: peer("3.7", "etcd"), offline_tool: peer("3.7", "etcdutl") },
+        }
     }
 }
 
@@ -98,8 +117,9 @@ fn main() -> ExitCode {
 }
 
 fn run(options: &Options) -> io::Result<()> {
-    let mut report = BenchReport::default();
-    let outcome = compare(options, &mut report);
+    let rival = options.rival();
+    let mut report = BenchReport::against(rival.name);
+    let outcome = compare(options, &rival, &mut report);
     // The rows that were measured before a failure are printed too.
     print!("{report}");
     outcome?;
@@ -109,17 +129,21 @@ fn run(options: &Options) -> io::Result<()> {
     Ok(())
 }
 
-fn compare(options: &Options, report: &mut BenchReport) -> io::Result<()> {
+fn compare(options: &Options, rival: &Rival, report: &mut BenchReport) -> io::Result<()> {
     // A shrunk run only shows that the rows work, and so any build will do.
     if cfg!(debug_assertions) && options.shrink == 1 {
         return Err(Error::other("an unoptimised load would measure itself; give cargo --release"));
+    }
+    // That row runs the library in this process, so it cannot run another build of it.
+    if options.baseline.is_some() && options.names("bolt") {
+        return Err(Error::other("the row bolt has no baseline; run it with each build's retcd-bench"));
     }
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     // The system's temporary folder is avoided, because fsync often costs nothing there.
     let dir = options.dir.clone().unwrap_or_else(|| project_root().join("target"));
     let mut site = Site::new(&dir, options.shrink)?;
-    let programs = [("etcd", peer("3.7", "etcd")), ("retcd", program_in(Profile::Release, "retcd"))];
+    let programs = [(rival.name, rival.server.clone()), ("retcd", program_in(Profile::Release, "retcd"))];
 
     let mut rows = rows::all();
     rows.retain(|row| if row.is_usual() { options.wants(&row.name) } else { options.names(&row.name) });
@@ -131,9 +155,9 @@ fn compare(options: &Options, report: &mut BenchReport) -> io::Result<()> {
     }
     let commands: Vec<_> = offline::COMMANDS.into_iter().filter(|(name, _)| options.wants(name)).collect();
     if !commands.is_empty() {
-        offline::compare_tools(&mut site, &commands, options.runs, report)?;
+        offline::compare_tools(&mut site, &rival.offline_tool, &commands, options.runs, report)?;
     }
-    if options.wants("bolt") {
+    if options.wants("bolt") && options.baseline.is_none() {
         offline::compare_bolt(&site, options.runs, report)?;
     }
     Ok(())
@@ -158,7 +182,7 @@ fn compare_servers(
                 let samples = (row.measure)(&trial)
                     .map_err(|cause| Error::other(format!("{} on {name}: {cause}", row.name)))?;
                 for sample in &samples {
-                    eprintln!("{:>16} {name:>5}: {sample}", row.name);
+                    eprintln!("{:>16} {name:>8}: {sample}", row.name);
                 }
                 runs[side].push(samples);
             }

@@ -20,6 +20,7 @@ pub const COMMANDS: [(&str, &[&str]); 3] =
 /// Both tools may use both cores.
 pub fn compare_tools(
     site: &mut Site,
+    rival_tool: &Path,
     commands: &[(&str, &[&str])],
     runs: u64,
     report: &mut BenchReport,
@@ -35,7 +36,7 @@ pub fn compare_tools(
     member.stop();
     copy_durably(&member.db(), &db)?;
 
-    let tools = [peer("3.7", "etcdutl"), program_in(Profile::Release, "retcdutl")];
+    let tools = [rival_tool.to_owned(), program_in(Profile::Release, "retcdutl")];
     for &(name, args) in commands {
         let mut samples = [Vec::new(), Vec::new()];
         let mut answers = Vec::new();

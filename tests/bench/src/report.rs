@@ -25,7 +25,9 @@ pub struct Rate {
 
 #[derive(Default)]
 pub struct BenchReport {
-    /// Here and in `costs`, etcd's comes before ours.
+    /// The name of what retcd is measured against.
+    rival: &'static str,
+    /// Here and in `costs`, the rival's comes before ours.
     rates: Vec<(String, [Rate; 2])>,
     costs: Vec<(String, String, [f64; 2])>,
     /// Each ceiling's description, the row that it limits, and its rate.
@@ -68,7 +70,11 @@ pub fn p99_millis(mut latencies: Vec<Duration>) -> Option<f64> {
 }
 
 impl BenchReport {
-    /// Takes the runs of etcd, or of its counterpart, and ours.
+    pub fn against(rival: &'static str) -> BenchReport {
+        BenchReport { rival, ..BenchReport::default() }
+    }
+
+    /// Takes the rival's runs and ours.
     pub fn add(&mut self, row: &str, [theirs, ours]: &[Vec<Vec<Sample>>; 2]) {
         for pair in medians(theirs).into_iter().zip(medians(ours)) {
             match pair {
@@ -103,8 +109,10 @@ impl BenchReport {
 
 impl fmt::Display for BenchReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let heading =
-            "Row | etcd, a second | retcd, a second | Ratio | p99, ms | Server CPU, µs each | Load's core";
+        let rival = self.rival;
+        let heading = format!(
+            "Row | {rival}, a second | retcd, a second | Ratio | p99, ms | Server CPU, µs each | Load's core"
+        );
         let lines = self.rates.iter().map(|(row, [theirs, ours])| {
             let pair = |cell: fn(&Rate) -> String| format!("{} / {}", cell(theirs), cell(ours));
             vec![
@@ -117,12 +125,12 @@ impl fmt::Display for BenchReport {
                 pair(|rate| format!("{:.0}%", rate.load_percent)),
             ]
         });
-        table(f, heading, lines)?;
+        table(f, &heading, lines)?;
 
         let lines = self.costs.iter().map(|(row, what, [theirs, ours])| {
             vec![format!("{row}: {what}"), rounded(*theirs), rounded(*ours), rounded(theirs / ours)]
         });
-        table(f, "Row | etcd | retcd | Ratio", lines)?;
+        table(f, &format!("Row | {rival} | retcd | Ratio"), lines)?;
 
         let lines = self.ceilings.iter().map(|(what, row, per_sec)| {
             let share = self.rates_of(row).map(|[_, ours]| format!("{row}: {:.0}%", ours / per_sec * 100.0));
