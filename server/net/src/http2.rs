@@ -4,14 +4,14 @@
 use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::{Pin, pin};
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use h2::server::SendResponse;
-use h2::{Reason, RecvStream, SendStream};
-use http::{Request, Response};
+use h2::{Reason, SendStream};
+use http::Response;
 use http_body::Body as _;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -56,14 +56,17 @@ pub(crate) async fn serve<H: Handler>(
             connection.graceful_shutdown();
         }
         loop {
-            while let Poll::Ready(Some(_ended_or_reset)) = calls.poll_next_unpin(context) {}
+            advance_all(&mut calls, context);
             // Polling for new requests also encodes the frames that the calls have queued.
             let mut is_idle = true;
             while let Poll::Ready(accepted) = connection.poll_accept(context) {
                 let Some((request, respond)) = accepted.transpose().map_err(io::Error::other)? else {
                     return Poll::Ready(Ok(()));
                 };
-                calls.push(answer(request, respond, remote, handler));
+                let request = request.map(|body| Body(BodyKind::Http2(body)));
+                calls.push(answer(handler.handle(request, remote), respond, remote));
+                // The call starts at once, while its state is still in the processor's cache.
+                advance_all(&mut calls, context);
                 is_idle = false;
             }
             if is_idle {
@@ -76,6 +79,11 @@ pub(crate) async fn serve<H: Handler>(
         }
     })
     .await
+}
+
+/// Runs the calls that can go on, and drops those that have ended or were reset.
+fn advance_all(calls: &mut FuturesUnordered<impl Future>, context: &mut Context<'_>) {
+    while let Poll::Ready(Some(_ended)) = calls.poll_next_unpin(context) {}
 }
 
 fn h2_builder(streams_max: u32) -> h2::server::Builder {
@@ -96,15 +104,14 @@ fn h2_builder(streams_max: u32) -> h2::server::Builder {
 
 /// Runs the handler for one request and sends its response. The handler is dropped if the client resets the
 /// stream.
-async fn answer<H: Handler>(
-    request: Request<RecvStream>,
+async fn answer(
+    handled: impl Future<Output = Response<Body>>,
     mut respond: SendResponse<Bytes>,
     remote: &Remote,
-    handler: &H,
 ) -> Result<(), h2::Error> {
     let (mut stream, body) = {
         let _busy = remote.connection_permit.begin_request();
-        let mut handled = pin!(handler.handle(request.map(|body| Body(BodyKind::Http2(body))), remote));
+        let mut handled = pin!(handled);
         let response = poll_fn(|context| match handled.as_mut().poll(context) {
             Poll::Ready(response) => Poll::Ready(Ok(response)),
             Poll::Pending => respond.poll_reset(context).map(|reset| Err(reset_error(reset))),

@@ -122,7 +122,7 @@ impl KvService {
         // A quota error takes precedence over a validation error.
         self.handle.requester.check_quota(&request).await?;
         valid?;
-        self.write(who, request, unsent).await
+        self.write(who, Box::new(LoggedChange::Store(request)), unsent).await
     }
 
     pub async fn delete_range(
@@ -132,7 +132,8 @@ impl KvService {
         unsent: &UnsentBytes,
     ) -> Result<GrpcReply> {
         validate::delete_range(&request)?;
-        self.write(who, StoreRequest::DeleteRange(request), unsent).await
+        let change = LoggedChange::Store(StoreRequest::DeleteRange(request));
+        self.write(who, Box::new(change), unsent).await
     }
 
     /// Runs a client's transaction. Decoding can take far more memory than the message, so that is reserved
@@ -167,7 +168,7 @@ impl KvService {
         // A quota error takes precedence over a validation error.
         self.handle.requester.check_quota(&request).await?;
         valid?;
-        self.write(who, request, unsent).await
+        self.write(who, Box::new(LoggedChange::Store(request)), unsent).await
     }
 
     pub async fn compact(&self, who: &CallCredentials, request: CompactionRequest) -> Result<GrpcReply> {
@@ -185,11 +186,11 @@ impl KvService {
     async fn write(
         &self,
         who: &CallCredentials,
-        request: StoreRequest,
+        change: Box<LoggedChange>,
         unsent: &UnsentBytes,
     ) -> Result<GrpcReply> {
         let user = self.access.identify(who).await?;
-        let answer = writes::propose(&self.handle, LoggedChange::Store(request), user.caller()).await?;
+        let answer = writes::propose(&self.handle, change, user.caller()).await?;
         self.write_answers.reply(answer, unsent).await
     }
 

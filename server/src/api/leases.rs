@@ -1,6 +1,7 @@
 //! The Lease service. Grants and revocations go through the log. Deadlines are the leader's alone, so
 //! other members pass renewals and questions on to it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -175,7 +176,8 @@ impl LeaseService {
         &self,
         request: LeaseTimeToLiveRequest,
     ) -> Result<LeaseTimeToLiveResponse, Refusal> {
-        self.handle.trace_read(self.handle.requester.time_to_live(LeaseId(request.id), request.keys)).await
+        let answer = pin!(self.handle.requester.time_to_live(LeaseId(request.id), request.keys));
+        self.handle.trace_read(answer).await
     }
 }
 

@@ -103,8 +103,8 @@ impl Api {
     }
 
     /// Runs one call. The three most frequent methods are dispatched here, and the others in `route`.
-    pub async fn call(&self, call: CallContext, requests: RequestReader) -> Result<GrpcReply> {
-        let CallContext { method, credentials, requires_leader, unsent } = &call;
+    pub async fn call(&self, call: &CallContext, requests: RequestReader) -> Result<GrpcReply> {
+        let CallContext { method, credentials, requires_leader, unsent } = call;
         let learner_serves = matches!(method, GrpcMethod::Range | GrpcMethod::Status | GrpcMethod::Snapshot);
         if !learner_serves && self.handle.is_learner() {
             return Err(Refusal::NotForLearner.into());
@@ -117,7 +117,7 @@ impl Api {
             GrpcMethod::Put => self.kv.put(credentials, requests.only().await?, unsent).await,
             GrpcMethod::Txn => self.kv.encoded_txn(credentials, requests.only_encoded().await?, unsent).await,
             // The other methods are boxed, or every call's future would be as large as the largest of theirs.
-            _ => Box::pin(self.call_other(&call, requests)).await,
+            _ => Box::pin(self.call_other(call, requests)).await,
         }
     }
 

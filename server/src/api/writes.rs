@@ -11,7 +11,13 @@ use retcd_mvcc::WriteAnswer;
 use crate::grpc::{CallError, Code, Result};
 use crate::runtime::{MemberHandle, note_request};
 
-pub async fn propose(handle: &MemberHandle, change: LoggedChange, caller: Caller<'_>) -> Result<WriteAnswer> {
+/// The change is boxed, because every future on its way keeps room for its arguments until the write ends. With
+/// thousands of writes under way, that room decides how much of their state stays in the processor's cache.
+pub async fn propose(
+    handle: &MemberHandle,
+    change: Box<LoggedChange>,
+    caller: Caller<'_>,
+) -> Result<WriteAnswer> {
     let write = change.as_write();
     note_request(|| request_text::of_write(write));
     handle.admit(write, caller).await?;
@@ -25,7 +31,7 @@ pub async fn propose_small(
     change: LoggedChange,
     caller: Caller<'_>,
 ) -> Result<Vec<u8>> {
-    Ok(propose(handle, change, caller).await?.encode(&handle.state().view)?)
+    Ok(propose(handle, Box::new(change), caller).await?.encode(&handle.state().view)?)
 }
 
 /// etcd 3.7 stops at a logged name that is not UTF-8, and cannot start again.

@@ -51,7 +51,7 @@ pub struct CallMeasurement {
     options: MeterOptions,
     remote: Option<SocketAddr>,
     start: Instant,
-    pub code: Code,
+    code: Code,
     pub span: Option<CallSpan>,
     pub notes: CallNotes,
     response_bytes: usize,
@@ -128,6 +128,11 @@ impl CallMeasurement {
     /// The time from which this call counts as slow.
     pub fn slow_after(&self) -> Option<Instant> {
         self.start.checked_add(self.options.slow_call)
+    }
+
+    pub fn end(mut self, code: Code) {
+        self.code = code;
+        drop(self);
     }
 
     pub fn sent(&mut self, piece: &BodyPiece) {

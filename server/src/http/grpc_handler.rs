@@ -1,6 +1,7 @@
 //! Turns an HTTP request into a call of the API, and its reply into an HTTP response. The headers, the
 //! client's deadline and the metrics are handled here, in the same way for every method.
 
+use std::future;
 use std::io;
 use std::pin::{Pin, pin};
 
@@ -49,32 +50,33 @@ struct AcceptedCall {
 
 impl Handler for Grpc {
     fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send {
-        // The headers are read outside the future, so that a waiting call does not keep them in memory.
-        let begun = self.begin(request, remote);
-        async move {
-            let AcceptedCall { call, requests, mut measurement, deadline } = match begun {
-                Ok(begun) => begun,
-                Err(failure) => return failure_response(&failure),
-            };
+        // The headers are read outside the future, so that a waiting call keeps neither them nor a second copy
+        // of what was read from them.
+        let AcceptedCall { call, requests, mut measurement, deadline } = match self.begin(request, remote) {
+            Ok(accepted) => accepted,
+            Err(failure) => return future::ready(failure_response(&failure)).boxed(),
+        };
+        // Its state takes kilobytes, of which a call uses a part. Boxed here, it is built in place, not copied.
+        Box::pin(async move {
             let reply = {
-                let called = pin!(self.api.call(call, requests));
+                let called = pin!(self.api.call(&call, requests));
                 let called = pin!(with_deadline(deadline, called));
                 self.api.handle.trace_call(called, measurement.slow_after(), &mut measurement.notes).await
             };
             let body = match reply {
                 Ok(GrpcReply::Buffered(piece)) => {
                     measurement.sent(&piece);
-                    measurement.code = Code::Ok;
+                    measurement.end(Code::Ok);
                     Body::with_trailers(piece.bytes.into(), success_trailers())
                 }
                 Ok(GrpcReply::Stream(stream)) => streamed_body(stream, measurement),
                 Err(failure) => {
-                    measurement.code = failure.code();
+                    measurement.end(failure.code());
                     return failure_response(&failure);
                 }
             };
             response(HeaderMap::with_capacity(1), body)
-        }
+        })
     }
 }
 
@@ -185,8 +187,7 @@ fn streamed_body(stream: BoxStream<'static, Result<BodyPiece>>, measurement: Cal
             Some(Err(failure)) => (failure.code(), Ok(Frame::trailers(failure.trailers()))),
             None => (Code::Ok, Ok(Frame::trailers(success_trailers()))),
         };
-        measurement.code = code;
-        drop(measurement);
+        measurement.end(code);
         Some((last, None))
     }))
 }

@@ -13,6 +13,7 @@ mod step_metrics;
 mod trace;
 
 use std::ops::Deref;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -123,12 +124,16 @@ impl MemberHandle {
 impl MemberHandle {
     /// Refuses a client's write unless every member would apply it alike.
     pub async fn admit(&self, write: WriteRequest<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
-        self.trace_read(self.requester.admit(write, caller)).await
+        self.trace_read(pin!(self.requester.admit(write, caller))).await
     }
 
     /// Proposes a client's write that has been admitted, under a memory permit.
-    pub async fn propose(&self, change: LoggedChange, caller: Caller<'_>) -> Result<WriteAnswer, Refusal> {
-        let proposal = Proposal::new(&self.shared, change, caller);
+    pub async fn propose(
+        &self,
+        change: Box<LoggedChange>,
+        caller: Caller<'_>,
+    ) -> Result<WriteAnswer, Refusal> {
+        let proposal = Proposal::new(&self.shared, *change, caller);
         let bytes = proposal.data.len();
         if bytes > self.request_bytes_max {
             return Err(Refusal::RequestTooLarge);
@@ -167,7 +172,7 @@ impl MemberHandle {
 impl MemberHandle {
     /// Waits until the state holds every write that any member had answered before the call.
     pub async fn linearize(&self) -> Result<(), Refusal> {
-        self.trace_read(self.requester.linearize()).await
+        self.trace_read(pin!(self.requester.linearize())).await
     }
 
     /// Waits, without a time limit, until the member has applied a contested entry that `seen` does not count.

@@ -4,9 +4,11 @@
 //! with the log's timeline, so a fast call pays next to nothing.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use retcd_core::EntryTimes;
@@ -82,8 +84,11 @@ impl MemberHandle {
         })
     }
 
-    /// Runs a future that may wait for a linearizable state.
-    pub async fn trace_read<F: Future>(&self, read: F) -> F::Output {
+    /// Runs a future that may wait for a linearizable state. Most do not, and for those no clock is read.
+    pub async fn trace_read<F: Future>(&self, mut read: Pin<&mut F>) -> F::Output {
+        if let Poll::Ready(output) = poll_fn(|context| Poll::Ready(read.as_mut().poll(context))).await {
+            return output;
+        }
         let _wait = ReadWait { handle: self, began: self.now() };
         read.await
     }
