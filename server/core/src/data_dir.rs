@@ -1,5 +1,5 @@
 //! The paths of a member's files, in etcd's layout: `member/snap` holds the db and the snapshots, and
-//! `member/wal` holds the log.
+//! `member/wal` holds the log. `member/retcd` holds our own files, which etcd never reads.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -42,6 +42,15 @@ impl DataDir {
 
     pub fn wal(&self) -> &Path {
         &self.wal
+    }
+
+    /// The folder of our own files. All of them can be made again, so deleting it loses no data.
+    pub fn own_dir(&self) -> PathBuf {
+        self.snaps.with_file_name("retcd")
+    }
+
+    pub fn checksums_path(&self) -> PathBuf {
+        self.own_dir().join("page-checksums")
     }
 
     pub fn snaps(&self) -> SnapDir {

@@ -36,6 +36,7 @@ mod auth;
 mod backend;
 mod data_dir;
 mod error;
+mod healing;
 mod inline;
 mod inputs;
 mod machine;
@@ -64,8 +65,14 @@ pub use self::auth::{
 use self::backend::Backend;
 pub use self::data_dir::DataDir;
 pub use self::error::{FatalError, ProofOfSync, Unusable};
+pub use self::healing::{
+    Comparer, DbForPeer, Digest, Fence, FenceCause, FetchedDb, Healer, HealingHost, HealingStatus,
+    MemberCondition, PeerDigest, ReplacementDb, TableHashes,
+};
 pub use self::inline::Inline;
-pub use self::inputs::{ApplyInput, BackendRequest, MatchedIndexes, RaftInput, WriteOutcome};
+pub use self::inputs::{
+    ApplyInput, BackendRequest, FlushedDb, HealingInput, MatchedIndexes, RaftInput, WriteOutcome,
+};
 pub use self::machine::{
     Alarms, AppliedState, Cluster, Contested, PeerPrograms, UNDECIDED_VERSION, log_refusal, space_needed,
 };

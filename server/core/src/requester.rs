@@ -14,7 +14,9 @@ use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::{LeaseId, Refusal, Term};
 use retcd_mvcc::RenewalOutcome;
 
-use crate::inputs::{LeaseQuestion, RequestsInput, Responder, WriteOutcome};
+use crate::inputs::{
+    ApplyInput, BackendRequest, FlushedDb, LeaseQuestion, RequestsInput, Responder, WriteOutcome,
+};
 use crate::precheck::needs_fresh_state;
 use crate::quota::Room;
 use crate::requests::index_needed_to_renew;
@@ -28,9 +30,9 @@ const HAND_OVER_IDLE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct Requester {
-    shared: Arc<SharedState>,
-    scheduler: Arc<Scheduler>,
-    settings: Arc<StageSettings>,
+    pub(crate) shared: Arc<SharedState>,
+    pub(crate) scheduler: Arc<Scheduler>,
+    pub(crate) settings: Arc<StageSettings>,
 }
 
 /// Writes. A client's write passes `check_quota`, `admit` and `propose`, in that order.
@@ -136,13 +138,25 @@ impl Requester {
 
 /// Reads and leases.
 impl Requester {
-    /// Waits until the published state holds every write that any member had answered before the call.
+    /// Waits until the published state holds every write that any member had answered before the call. A fenced
+    /// member's never will, so it refuses as one that has stopped does.
     pub async fn linearize(&self) -> Result<(), Refusal> {
+        if self.shared.is_fenced() {
+            return Err(Refusal::Stopped);
+        }
         let known_index = self.shared.local_read_index();
         if known_index.is_some_and(|index| index <= self.shared.state().applied) {
             return Ok(());
         }
         self.ask(|responder| RequestsInput::Read { known_index, responder }).await
+    }
+
+    /// Gives the db with every answered write in it. It has no time limit. The error says why there is none.
+    pub async fn flush(&self) -> Result<FlushedDb, String> {
+        let (reply, answer) = oneshot::channel();
+        let request = BackendRequest::Flush(Box::new(|flushed| _ = reply.send(flushed)));
+        self.scheduler.post_to_apply(ApplyInput::Request(request));
+        answer.await.unwrap_or_else(|_| Err(Refusal::Stopped.to_string()))
     }
 
     /// Renews a lease and returns its TTL in seconds. Any member but the leader refuses with `NotLeader`. `now` is

@@ -19,6 +19,8 @@ pub struct StageSettings {
     pub learners_max: usize,
     /// Whether a leader whose log has not synced for an election timeout passes the lead on.
     pub hands_over_on_stall: bool,
+    /// Whether the member replaces a bad db with a peer's, and fences itself when it has diverged.
+    pub heals: bool,
 
     /// A snapshot is due after more than this many entries, and no sooner than `snapshot_gap` after the last.
     pub snapshot_entries: u64,
@@ -64,6 +66,7 @@ impl Default for StageSettings {
             pre_vote: true,
             learners_max: 1,
             hands_over_on_stall: true,
+            heals: true,
             snapshot_entries: 10_000,
             snapshot_gap: Duration::from_secs(5),
             catch_up_entries: 5000,

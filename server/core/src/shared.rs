@@ -11,7 +11,10 @@ use arc_swap::{ArcSwap, Guard};
 use retcd_formats::{ClusterId, EtcdVersion, LogIndex, MemberId, Release, RequestIds, Term};
 use retcd_mvcc::{HeaderFields, Watches};
 
-use crate::{AppliedState, EntryTimeline, PeerPrograms, Revocations, SimpleTokens};
+use crate::{AppliedState, EntryTimeline, MemberCondition, PeerPrograms, Revocations, SimpleTokens};
+
+/// After this many attempts in a row have failed, clients are no longer told that healing is to be expected.
+const HOPEFUL_ATTEMPTS: u64 = 3;
 
 /// The ids of a member and of its cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +30,7 @@ pub struct SharedState {
     pub tokens: SimpleTokens,
     pub timeline: EntryTimeline,
     pub request_ids: RequestIds,
+    pub condition: MemberCondition,
     pub(crate) revocations: Revocations,
     state: ArcSwap<AppliedState>,
     peer_programs: ArcSwap<PeerPrograms>,
@@ -56,6 +60,7 @@ impl SharedState {
             tokens,
             timeline: EntryTimeline::default(),
             request_ids: RequestIds::new(identity.member, unix_millis),
+            condition: MemberCondition::default(),
             revocations: Revocations::default(),
             state: ArcSwap::from_pointee(state),
             peer_programs: ArcSwap::default(),
@@ -74,6 +79,25 @@ impl SharedState {
     /// an old view of the db alive.
     pub fn state(&self) -> Guard<Arc<AppliedState>> {
         self.state.load()
+    }
+
+    /// Whether the member must serve no client. Its published state is then stale, wrong or empty.
+    pub fn is_fenced(&self) -> bool {
+        self.condition.is_fenced()
+    }
+
+    /// Describes the damage that is known in the db, if there is any.
+    pub fn damage(&self) -> Option<String> {
+        self.state().view.committed_db().reader.damage().or_else(|| self.condition.status().unwritable)
+    }
+
+    /// Whether a call that fails for damage here is likely to succeed on another member, or here in a moment.
+    pub fn expects_healing(&self) -> bool {
+        self.has_other_voters() && self.condition.status().attempts_in_vain < HOPEFUL_ATTEMPTS
+    }
+
+    pub(crate) fn has_other_voters(&self) -> bool {
+        self.state().cluster.membership.voters.iter().any(|id| *id != self.identity.member)
     }
 
     pub fn peer_programs(&self) -> Arc<PeerPrograms> {

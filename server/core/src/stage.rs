@@ -54,6 +54,8 @@ pub enum Notice {
     /// A new state is in [`SharedState`](crate::SharedState).
     Published,
     LeaderChanged(Option<MemberId>),
+    /// The member has been fenced, or its fence has been lifted.
+    FenceChanged,
     /// A snapshot for a peer. The driver must report the outcome with [`RaftInput::SnapshotSent`].
     SendSnapshot {
         message: Box<raftpb::Message>,

@@ -1,25 +1,29 @@
 //! The apply stage, which turns committed entries into a new state, watch events and answers.
 //!
 //! The `machine` module applies each entry. This module decides when its results are exposed, and `snapshots`
-//! takes and installs snapshots.
+//! takes and installs snapshots. `fencing` deals with a db that cannot be applied to, and `swap` replaces it.
 //!
 //! Most entries are exposed as soon as they are applied, since a replay would apply them alike. The outcome
 //! of a contested entry depends on what the peers run, so its batch is held back until the db has it.
 
+mod fencing;
 mod peer_programs;
 mod snapshots;
+mod swap;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use retcd_formats::{LogIndex, MemberChange, Term, raftpb};
+use retcd_formats::{LogIndex, MemberChange, MemberId, Term, raftpb};
+use retcd_mvcc::StoreFault;
 
 use self::peer_programs::PeerProgramTracker;
 use self::snapshots::LastSnapshot;
+use self::swap::{CatchUp, HealingAttempt, PendingSwap};
 use crate::inputs::{ApplyInput, BackendInput, RaftInput, RequestsInput, WriteOutcome};
 use crate::machine::{ApplyContext, ApplyOutcome, StateMachine};
-use crate::{FatalError, Notice, Outbox, SharedState, Stage, StageSettings, Work};
+use crate::{FatalError, Fence, FenceCause, Notice, Outbox, SharedState, Stage, StageSettings, Work};
 
 /// Apply pauses while the backend has this many bytes of batches still to commit.
 const OVERLAY_BYTES_MAX: usize = 64 << 20;
@@ -42,8 +46,14 @@ pub(crate) struct Applier {
     wait: Option<Wait>,
     /// The term in which this member leads, until its first entry is applied and the lessor is promoted.
     leading_term: Option<Term>,
+    /// Whether this member led when Raft handed over the last entries.
+    leads: bool,
     last_snapshot: LastSnapshot,
     next_compaction_step: Option<Duration>,
+    /// Whether the store is given up, so that only the entries which concern the cluster are applied.
+    only_follows: bool,
+    attempt: Option<HealingAttempt>,
+    catch_up: Option<CatchUp>,
 }
 
 /// Why no further entry is applied for now.
@@ -54,6 +64,16 @@ enum Wait {
     Peers { next_check: Duration },
     /// The backend is committing a batch with a contested entry.
     DbCommit(AppliedBatch),
+    /// The backend is putting a peer's db in place.
+    Replace(Box<PendingSwap>),
+    /// The WAL writer is reading back the entries that such a db lacks.
+    Log,
+}
+
+/// Why the state machine has stopped before the end of a batch.
+enum Interruption {
+    AwaitsPeers,
+    Damage(StoreFault),
 }
 
 /// What the other stages are told of a batch of entries, besides the new state.
@@ -81,21 +101,29 @@ impl Stage for Applier {
                     self.peers.note(member, program);
                     self.shared.set_peer_programs(self.peers.so_far().clone());
                 }
+                ApplyInput::Healing(input) => {
+                    if let Some(request) = self.handle_healing_answer(input, out)? {
+                        self.backlog.push_back(ApplyInput::Healing(request));
+                    }
+                }
                 input => self.backlog.push_back(input),
             }
         }
-        self.end_wait_if_over(now, out)?;
-        while self.overlay_bytes < OVERLAY_BYTES_MAX && self.wait.is_none() {
-            let Some(input) = self.backlog.pop_front() else { break };
+        self.refuse_expired_offer(now);
+        while let Some(input) = self.next_input(now, out) {
             self.handle(input, now, out)?;
-            self.end_wait_if_over(now, out)?;
         }
-        self.compact_and_publish(rebased, now, out)
+        self.compact_and_publish(rebased, now, out);
+        Ok(())
     }
 
     fn deadline(&self) -> Option<Duration> {
-        let Some(Wait::Peers { next_check }) = self.wait else { return self.next_compaction_step };
-        Some(self.next_compaction_step.map_or(next_check, |next_step| next_step.min(next_check)))
+        let peers_check = match self.wait {
+            Some(Wait::Peers { next_check }) => Some(next_check),
+            _ => None,
+        };
+        let offer_expiry = self.attempt.as_ref().and_then(HealingAttempt::deadline);
+        [self.next_compaction_step, peers_check, offer_expiry].into_iter().flatten().min()
     }
 }
 
@@ -117,25 +145,63 @@ impl Applier {
             overlay_bytes: 0,
             wait: None,
             leading_term: None,
-            last_snapshot: LastSnapshot { index: snapshot_index, time: None },
+            leads: false,
+            last_snapshot: LastSnapshot { index: snapshot_index, time: None, is_next_wanted: false },
             next_compaction_step: Some(Duration::ZERO),
+            only_follows: false,
+            attempt: None,
+            catch_up: None,
         }
+    }
+
+    /// The oldest input of the backlog, unless apply has to wait.
+    fn next_input(&mut self, now: Duration, out: &mut Outbox) -> Option<ApplyInput> {
+        self.end_wait_if_over(now, out);
+        self.fence_if_stalled(now, out);
+        let is_overlay_full = self.overlay_bytes >= OVERLAY_BYTES_MAX && !self.only_follows;
+        if is_overlay_full || self.wait.is_some() {
+            return None;
+        }
+        self.advance_swap(now, out);
+        if self.wait.is_some() {
+            return None;
+        }
+        self.backlog.pop_front()
+    }
+
+    /// Whether the machine's store is the one that clients are served from.
+    fn is_serving(&self) -> bool {
+        !self.only_follows && self.catch_up.is_none()
     }
 
     fn handle(&mut self, input: ApplyInput, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
         match input {
+            ApplyInput::Entries(_) if self.catch_up.as_ref().is_some_and(CatchUp::is_given_up) => {}
             ApplyInput::Entries(entries) => self.apply(entries, now, out)?,
             ApplyInput::Leading(term) => {
+                self.leads = term.is_some();
                 self.leading_term = term;
                 self.machine.store.leases().demote();
             }
             ApplyInput::Install(snapshot) => self.begin_install(snapshot, out),
+            ApplyInput::SendSnapshot(message) if !self.is_serving() => {
+                out.raft.push(RaftInput::SnapshotSent { to: MemberId(message.to()), arrived: false })
+            }
             ApplyInput::SendSnapshot(mut message) => {
                 message.snapshot = Some(self.machine.snapshot());
                 out.backend.push(BackendInput::SendSnapshot(message));
             }
+            ApplyInput::Request(request) if !self.is_serving() => {
+                request.refuse("this member's db is about to be replaced; ask another member".to_owned())
+            }
             ApplyInput::Request(request) => out.backend.push(BackendInput::Request(request)),
+            ApplyInput::TakeSnapshot => {
+                self.last_snapshot.is_next_wanted = true;
+                self.snapshot_if_due(now, out);
+            }
+            ApplyInput::Healing(request) => self.handle_healing_request(request, now, out),
             ApplyInput::Stop => {
+                self.end_attempt();
                 // With nothing after the last snapshot, any etcd that could open the dir before still can.
                 self.snapshot(now, out);
                 out.backend.push(BackendInput::Stop);
@@ -149,19 +215,14 @@ impl Applier {
 
     /// Takes a step of a pending compaction, and publishes the state if that step or a newer commit of the db
     /// (`rebased`) has changed it.
-    fn compact_and_publish(
-        &mut self,
-        rebased: bool,
-        now: Duration,
-        out: &mut Outbox,
-    ) -> Result<(), FatalError> {
-        if matches!(self.wait, Some(Wait::DbCommit(_))) {
-            // The state includes a batch that is held back, so nothing may publish it.
+    fn compact_and_publish(&mut self, rebased: bool, now: Duration, out: &mut Outbox) {
+        if !self.is_serving() || matches!(self.wait, Some(Wait::DbCommit(_))) {
+            // The state is given up, is behind, or includes a batch that is held back. Nothing may publish it.
             self.next_compaction_step = None;
-            return Ok(());
+            return;
         }
-        let is_installing = matches!(self.wait, Some(Wait::Install));
-        let has_compacted = if is_installing {
+        let is_being_replaced = matches!(self.wait, Some(Wait::Install | Wait::Replace(_)));
+        let has_compacted = if is_being_replaced {
             false
         } else {
             self.machine.store.advance_compaction(now, self.machine.cluster.effective_version())
@@ -170,21 +231,21 @@ impl Applier {
             self.stage_batch(out);
         }
         if has_compacted || rebased {
-            self.publish(out)?;
+            self.publish(out);
         }
         let pause = if has_compacted { Duration::ZERO } else { COMPACTION_RETRY };
         self.next_compaction_step = self.machine.store.has_compaction_work().then_some(now + pause);
-        Ok(())
     }
 
-    fn end_wait_if_over(&mut self, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
+    fn end_wait_if_over(&mut self, now: Duration, out: &mut Outbox) {
         let is_committed = || self.machine.store.view().committed_db().applied.index >= self.machine.index;
         let is_stopping = || self.backlog.iter().any(|input| matches!(input, ApplyInput::Stop));
         match self.wait.take() {
-            Some(Wait::DbCommit(batch)) if is_committed() => self.expose(batch, now, out)?,
+            Some(Wait::DbCommit(batch)) if is_committed() => self.expose(batch, now, out),
             Some(Wait::Peers { .. }) if is_stopping() => {
                 // The waiting entries are dropped. They are in the log, so the next start applies them.
                 self.backlog.retain(|input| !matches!(input, ApplyInput::Entries(_)));
+                self.give_up_catch_up();
             }
             Some(Wait::Peers { .. }) => {
                 let has_leader = self.shared.leader().is_some();
@@ -195,11 +256,10 @@ impl Applier {
             }
             wait => self.wait = wait,
         }
-        Ok(())
     }
 
     /// Applies entries as one batch, and exposes it unless it must be committed first. Entries that have to
-    /// wait for the peers go back to the front of the backlog.
+    /// wait for the peers, or that meet damage, go back to the front of the backlog.
     fn apply(
         &mut self,
         mut entries: Vec<raftpb::Entry>,
@@ -209,42 +269,64 @@ impl Applier {
         let version_before = self.machine.cluster.version();
         let contested_before = self.machine.contested;
         let mut batch = AppliedBatch { answers: Vec::new(), changes: Vec::new(), lowered_version: false };
-        let applied_count = self.run_machine(&entries, &mut batch, now, out)?;
+        let index_before = self.machine.index;
+        let interruption = self.run_machine(&entries, &mut batch, now, out)?;
         batch.lowered_version = self.machine.cluster.version() < version_before;
-        self.stage_batch(out);
-        let unapplied = entries.split_off(applied_count);
+        let unapplied = entries.split_off((self.machine.index - index_before) as usize);
         out.notices.push(Notice::Applied(entries));
-
-        if self.machine.contested != contested_before {
-            // Apply waits for peers only before its first contested entry, so never together with a commit.
-            assert!(unapplied.is_empty(), "no entry awaits the peers once a contested one has been applied");
-            out.backend.push(BackendInput::CommitDb);
-            self.wait = Some(Wait::DbCommit(batch));
-            return Ok(());
-        }
         if !unapplied.is_empty() {
             self.backlog.push_front(ApplyInput::Entries(unapplied));
-            self.wait = Some(Wait::Peers { next_check: now });
         }
-        self.expose(batch, now, out)
+        match interruption {
+            None => {}
+            Some(Interruption::AwaitsPeers) => self.wait = Some(Wait::Peers { next_check: now }),
+            Some(Interruption::Damage(fault)) => {
+                self.fence(Fence { cause: FenceCause::Damage, detail: fault.to_string() }, now, out)
+            }
+        }
+
+        if !self.only_follows {
+            self.stage_batch(out);
+            if self.machine.contested != contested_before {
+                // Apply waits for peers only before its first contested entry, so never together with a commit.
+                assert!(
+                    self.wait.is_none(),
+                    "no entry awaits the peers once a contested one has been applied"
+                );
+                out.backend.push(BackendInput::CommitDb);
+                self.wait = Some(Wait::DbCommit(batch));
+                return Ok(());
+            }
+        }
+        self.expose(batch, now, out);
+        Ok(())
     }
 
-    /// Applies entries until one has to wait for the peers, and collects their results in `batch`. Returns
-    /// how many were applied.
+    /// Applies entries until one cannot be, and collects their results in `batch`.
     fn run_machine(
         &mut self,
         entries: &[raftpb::Entry],
         batch: &mut AppliedBatch,
         now: Duration,
         out: &mut Outbox,
-    ) -> Result<usize, FatalError> {
+    ) -> Result<Option<Interruption>, FatalError> {
         let context = ApplyContext {
-            header_fields: Some(self.shared.header_fields()),
+            header_fields: self.is_serving().then(|| self.shared.header_fields()),
             peers: self.peers.settled(),
             now,
+            only_follows: self.only_follows,
         };
-        for (position, entry) in entries.iter().enumerate() {
-            let (id, result) = match self.machine.apply(entry, context)? {
+        for entry in entries {
+            let outcome = match self.machine.apply(entry, context) {
+                Err(FatalError::Store(fault)) if fault.is_damage() => {
+                    return Ok(Some(Interruption::Damage(fault)));
+                }
+                outcome => outcome?,
+            };
+            if let Some(attempt) = &mut self.attempt {
+                attempt.note(&self.machine);
+            }
+            let (id, result) = match outcome {
                 ApplyOutcome::Answer { id, operation, result } => {
                     if let Some(operation) = operation {
                         count_applied(operation, result.is_ok(), out);
@@ -258,13 +340,14 @@ impl Applier {
                 ApplyOutcome::Empty => {
                     // A new leader takes over the leases at its first entry, when every earlier grant is
                     // applied.
-                    if self.leading_term == Some(entry.raft_term()) {
+                    if self.leading_term == Some(entry.raft_term()) && !self.only_follows {
                         self.leading_term = None;
                         self.machine.store.leases().promote(now + self.settings.election_timeout());
                     }
                     continue;
                 }
-                ApplyOutcome::AwaitsPeers => return Ok(position),
+                ApplyOutcome::Skipped => continue,
+                ApplyOutcome::AwaitsPeers => return Ok(Some(Interruption::AwaitsPeers)),
             };
             if context.header_fields_for(id).is_some() {
                 batch.answers.push(RequestsInput::Outcome {
@@ -273,21 +356,26 @@ impl Applier {
                 });
             }
         }
-        Ok(entries.len())
+        Ok(None)
     }
 
-    /// Lets clients, watchers and Raft learn of an applied batch.
-    fn expose(&mut self, mut batch: AppliedBatch, now: Duration, out: &mut Outbox) -> Result<(), FatalError> {
-        self.publish(out)?;
-        out.requests.append(&mut batch.answers);
-        out.raft.push(RaftInput::Applied { index: self.machine.index, changes: batch.changes });
-
+    /// Lets clients, watchers and Raft learn of an applied batch, as far as they may.
+    fn expose(&mut self, mut batch: AppliedBatch, now: Duration, out: &mut Outbox) {
         // After a downgrade, the older etcd must find none of the newer one's entries after the last
         // snapshot.
-        if self.is_snapshot_due(now) || batch.lowered_version {
-            self.snapshot(now, out);
+        self.last_snapshot.is_next_wanted |= batch.lowered_version;
+        if self.catch_up.is_some() {
+            // Raft has been told of these entries before.
+            return;
         }
-        Ok(())
+        if self.only_follows {
+            self.publish_cluster(out);
+        } else {
+            self.publish(out);
+            out.requests.append(&mut batch.answers);
+        }
+        out.raft.push(RaftInput::Applied { index: self.machine.index, changes: batch.changes });
+        self.snapshot_if_due(now, out);
     }
 
     /// Gives the backend all changes since the last batch.
@@ -298,11 +386,10 @@ impl Applier {
     }
 
     /// Makes the current state readable, and sends watchers the events that lead up to it.
-    fn publish(&self, out: &mut Outbox) -> Result<(), FatalError> {
+    fn publish(&self, out: &mut Outbox) {
         let state = self.machine.state();
-        self.shared.watches.advance(Arc::clone(&state.view), || self.shared.publish(state))?;
+        self.shared.watches.advance(Arc::clone(&state.view), || self.shared.publish(state));
         announce_state(out);
-        Ok(())
     }
 }
 

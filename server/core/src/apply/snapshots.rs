@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use retcd_formats::{LogIndex, Term, raftpb, v2store};
-use retcd_mvcc::CommittedDb;
+use retcd_mvcc::{CommittedDb, Store};
 
-use super::{Applier, Wait, announce_state};
+use super::{Applier, Wait};
 use crate::inputs::{BackendInput, RaftInput};
 use crate::machine::StateMachine;
 use crate::{Cluster, FatalError, Outbox};
@@ -19,20 +19,34 @@ pub(super) struct LastSnapshot {
     pub index: LogIndex,
     /// When that happened, or `None` if it was before this start.
     pub time: Option<Duration>,
+    /// Whether the next is to be taken as soon as it can be.
+    pub is_next_wanted: bool,
 }
 
 impl Applier {
-    pub(super) fn is_snapshot_due(&self, now: Duration) -> bool {
-        let LastSnapshot { index, time } = self.last_snapshot;
+    pub(super) fn snapshot_if_due(&mut self, now: Duration, out: &mut Outbox) {
+        if self.last_snapshot.is_next_wanted || self.is_snapshot_due(now) {
+            self.snapshot(now, out);
+        }
+    }
+
+    fn is_snapshot_due(&self, now: Duration) -> bool {
+        let LastSnapshot { index, time, .. } = self.last_snapshot;
         // A member that is sent a contested entry much later could decide it otherwise, so a snapshot takes
         // its place in the log.
         let follows_contested = self.machine.contested.last_index > index;
-        let is_wanted = follows_contested || self.machine.index - index > self.settings.snapshot_entries;
+        let is_wanted =
+            follows_contested || self.machine.index.entries_ahead_of(index) > self.settings.snapshot_entries;
         is_wanted && time.is_none_or(|time| now >= time + self.settings.snapshot_gap)
     }
 
     /// Has the backend save a snapshot of the current state, if an entry has been applied since the last one.
     pub(super) fn snapshot(&mut self, now: Duration, out: &mut Outbox) {
+        // A snapshot says that the db has the entries up to it, and lets them leave the WAL. A db that is about
+        // to be fetched will need some of them.
+        if !self.is_serving() || self.attempt.is_some() {
+            return;
+        }
         // A joiner that has not yet reached a voter in the log has nothing that Raft could restart from.
         if self.machine.index > self.last_snapshot.index
             && !self.machine.cluster.membership.members.is_empty()
@@ -44,7 +58,8 @@ impl Applier {
                 "local-member-snapshot-count" = self.settings.snapshot_entries,
                 "triggering snapshot"
             );
-            self.last_snapshot = LastSnapshot { index: self.machine.index, time: Some(now) };
+            self.last_snapshot =
+                LastSnapshot { index: self.machine.index, time: Some(now), is_next_wanted: false };
             out.backend.push(BackendInput::SaveSnapshot(self.machine.snapshot()));
         }
     }
@@ -59,6 +74,8 @@ impl Applier {
             "incoming-leader-snapshot-term" = incoming.term(),
             "applying snapshot"
         );
+        self.end_attempt();
+        self.shared.condition.update(|status| status.db_generation += 1);
         self.wait = Some(Wait::Install);
         self.shared.set_installing(true);
         out.backend.push(BackendInput::Install(snapshot));
@@ -77,22 +94,15 @@ impl Applier {
         let v2 = v2store::parse(snapshot.data()).map_err(|cause| FatalError::BadSnapshot { index, cause })?;
         let stored = Cluster::load(&base.reader, self.machine.cluster.assumed)?;
         let cluster = stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
-        let auth_revision = self.machine.auth.revision();
-        self.replace_machine(base, cluster, metadata.raft_term())?;
+        let store = Store::load(base, self.settings.store_options())?;
+        self.replace_machine(store, cluster, metadata.raft_term())?;
         self.wait = None;
+        self.catch_up = None;
         self.shared.set_installing(false);
-        self.overlay_bytes = 0;
-        self.last_snapshot = LastSnapshot { index, time: Some(now) };
-        // Any of the entries that the snapshot replaces may have revoked a token: a user may even have been
-        // deleted and added again. Each such entry raises the auth revision. Clients just log in again.
-        if self.machine.auth.revision() != auth_revision {
-            self.shared.tokens.revoke(|_| true);
-        }
+        self.last_snapshot = LastSnapshot { index, time: Some(now), ..self.last_snapshot };
 
         self.stage_batch(out);
-        let state = self.machine.state();
-        self.shared.watches.jump(Arc::clone(&state.view), || self.shared.publish(state));
-        announce_state(out);
+        self.serve_from_new_db(out);
         out.raft.push(RaftInput::Applied { index: self.machine.index, changes: Vec::new() });
         tracing::info!(
             "current-applied-index" = self.machine.index.0,
@@ -103,26 +113,25 @@ impl Applier {
         Ok(())
     }
 
-    /// Loads a new state machine from `base`. It keeps what no db holds: the counters, the record of
+    /// Goes on with a new state machine around `store`. It keeps what no db holds: the counters, the record of
     /// contested entries, and the history of the alarms if they are still the same.
-    fn replace_machine(
+    pub(super) fn replace_machine(
         &mut self,
-        base: Arc<CommittedDb>,
+        store: Store,
         cluster: Cluster,
         term: Term,
     ) -> Result<(), FatalError> {
+        let published = self.shared.state();
+        published.pins.retire(&published.view);
         let counters = self.machine.store.counters;
-        self.machine.store.pins().retire(self.machine.store.view());
         let contested = self.machine.contested;
         let alarms = Arc::clone(&self.machine.alarms);
-        self.machine = StateMachine::load(
-            base,
-            cluster,
-            term,
-            self.shared.tokens.clone(),
-            &self.settings,
-            self.seeds.u64(..),
-        )?;
+        let tokens = self.shared.tokens.clone();
+        self.machine =
+            StateMachine::around(store, cluster, term, tokens, &self.settings, self.seeds.u64(..))?;
+        self.overlay_bytes = 0;
+        self.only_follows = false;
+        self.shared.condition.update(|status| status.unwritable = None);
         self.machine.store.counters = counters;
         self.machine.contested = contested;
         if self.machine.alarms.list(0) == alarms.list(0) {

@@ -14,7 +14,9 @@ mod tokens;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use prost::Message;
 use retcd_formats::authpb::{Permission, Role, User, UserAddOptions, permission};
+use retcd_formats::hash::RowHasher;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{Refusal, decode};
 use retcd_mvcc::{DbReader, Edits, StoreFault};
@@ -78,6 +80,28 @@ impl AuthStore {
 
     pub fn revision(&self) -> u64 {
         self.revision
+    }
+
+    /// A hash of who may do what. Passwords are left out, because under etcd 3.4 each member salts its own.
+    pub(crate) fn hash(&self) -> u32 {
+        let mut hasher = RowHasher::default();
+        hasher.bucket(&[self.enabled.into()]);
+        for (name, user) in &self.users {
+            hasher.bucket(name);
+            for role in &user.roles {
+                hasher.row(b"role", role);
+            }
+        }
+        for (name, role) in &self.roles {
+            hasher.bucket(name);
+            // The order of permissions that have the same key depends on the release that stored them.
+            let mut permissions: Vec<_> = role.key_permission.iter().map(Message::encode_to_vec).collect();
+            permissions.sort();
+            for permission in permissions {
+                hasher.row(b"permission", &permission);
+            }
+        }
+        hasher.finish()
     }
 
     pub fn user_names(&self) -> Vec<Bytes> {

@@ -77,6 +77,14 @@ impl Defragmenter {
         }
     }
 
+    /// Discards the unfinished copy, and answers the requests with `cause`.
+    pub fn fail(&mut self, committer: &mut Committer, cause: &str) {
+        self.drop_copy(committer);
+        for reply in self.waiting.drain(..) {
+            reply(Err(cause.to_owned()));
+        }
+    }
+
     pub fn deadline(&self) -> Option<Duration> {
         if self.waiting.is_empty() {
             self.retired.as_ref().map(|retired| retired.due)
@@ -127,7 +135,7 @@ impl Defragmenter {
             let outcome = outcome.clone();
             // The reply passes through apply behind the new db, so that the client's next look at the size
             // shows it.
-            out.apply.push(ApplyInput::Request(BackendRequest::Flush(Box::new(|_, _| reply(outcome)))));
+            out.apply.push(ApplyInput::Request(BackendRequest::Flush(Box::new(|_| reply(outcome)))));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use retcd_formats::{MemberId, Program, Term, raftpb};
 use retcd_mvcc::CommittedDb;
 
-use super::BackendRequest;
+use super::{BackendRequest, HealingInput};
 
 pub enum ApplyInput {
     Entries(Vec<raftpb::Entry>),
@@ -19,6 +19,9 @@ pub enum ApplyInput {
     Request(BackendRequest),
     /// A peer has connected, and said what it runs.
     PeerProgram(MemberId, Program),
+    /// Take a snapshot as soon as one is possible, and an entry has been applied since the last.
+    TakeSnapshot,
+    Healing(HealingInput),
     /// Take a last snapshot, and then have the backend stop.
     Stop,
     /// From the backend: the db has moved on, and holds `bytes` more of the batches.

@@ -3,13 +3,16 @@
 
 mod apply;
 mod backend;
+mod healing;
 mod raft;
 mod requests;
 mod wal_writer;
 
 pub use self::apply::ApplyInput;
 pub(crate) use self::backend::BackendInput;
-pub use self::backend::BackendRequest;
+pub use self::backend::{BackendRequest, FlushedDb};
+pub use self::healing::HealingInput;
+pub(crate) use self::healing::HealingReply;
 pub(crate) use self::raft::MESSAGE_BYTES_MAX;
 pub use self::raft::{MatchedIndexes, RaftInput};
 pub use self::requests::WriteOutcome;

@@ -10,6 +10,7 @@ use super::{Alarms, Cluster, Contested};
 use crate::{AuthStore, Caller, WriteRequest};
 
 /// The state machine after one log entry.
+#[derive(Clone)]
 pub struct AppliedState {
     /// The index and the term of that entry.
     pub applied: LogIndex,
@@ -26,9 +27,18 @@ pub struct AppliedState {
 }
 
 impl AppliedState {
-    /// Refuses a write unless every release of etcd would admit it in this state.
+    /// Refuses a write unless every release of etcd would admit it in this state. It also fails if applying the
+    /// write would need a damaged row, since that would stall this member, and any other with the same damage.
     pub fn admit(&self, write: WriteRequest<'_>, caller: Caller<'_>) -> retcd_mvcc::Result<()> {
         let admission = WriteAdmission { auth: &self.auth, view: &self.view, leases: &self.leases };
-        admission.check(write, caller, AdmissionChecks::all(self.cluster.effective_version(), &self.alarms))
+        admission.check(
+            write,
+            caller,
+            AdmissionChecks::all(self.cluster.effective_version(), &self.alarms),
+        )?;
+        if let WriteRequest::Store(request) = write {
+            self.view.check_rows_for(request)?;
+        }
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A write first passes admission, which checks alarms and permissions, and is then executed on the store,
 //! the accounts or the cluster. A refused request is an outcome like any other. An error is a fault of this
-//! member, and stops it.
+//! member, and never becomes an entry's outcome.
 
 mod admission;
 mod alarms;
@@ -49,13 +49,15 @@ pub(crate) struct StateMachine {
     /// The index of the last applied entry.
     pub index: LogIndex,
     /// The term of that entry.
-    term: Term,
+    pub term: Term,
 }
 
 /// The result of applying one entry.
 pub(crate) enum ApplyOutcome {
     /// The entry holds no request, like the first entry of each leader.
     Empty,
+    /// The entry does not concern the cluster, and the member only follows the log.
+    Skipped,
     /// A request has been executed or refused.
     Answer {
         id: u64,
@@ -77,6 +79,8 @@ pub(crate) struct ApplyContext<'a> {
     /// What the peers run, or `None` while that is not yet known.
     pub peers: Option<&'a PeerPrograms>,
     pub now: Duration,
+    /// Whether to apply only the entries that concern the cluster, as a fenced member does.
+    pub only_follows: bool,
 }
 
 impl ApplyContext<'_> {
@@ -103,19 +107,33 @@ impl StateMachine {
         settings: &StageSettings,
         seed: u64,
     ) -> Result<StateMachine, FatalError> {
-        let mut store = Store::load(Arc::clone(&base), settings.store_options())?;
-        let stored_cluster = Cluster::load(&base.reader, cluster.assumed)?;
+        let store = Store::load(base, settings.store_options())?;
+        StateMachine::around(store, cluster, term, tokens, settings, seed)
+    }
+
+    /// Like [`StateMachine::load`], for a store that has just been loaded from its db.
+    pub fn around(
+        mut store: Store,
+        cluster: Cluster,
+        term: Term,
+        tokens: SimpleTokens,
+        settings: &StageSettings,
+        seed: u64,
+    ) -> Result<StateMachine, FatalError> {
+        let reader = store.view().committed_db().reader.clone();
+        let index = store.view().committed_db().applied.index;
+        let stored_cluster = Cluster::load(&reader, cluster.assumed)?;
         cluster.save_over(&stored_cluster, store.edits());
         Ok(StateMachine {
-            auth: Arc::new(AuthStore::load(&base.reader, store.edits())?),
-            alarms: Arc::new(Alarms::load(&base.reader)?),
+            auth: Arc::new(AuthStore::load(&reader, store.edits())?),
+            alarms: Arc::new(Alarms::load(&reader)?),
             contested: Contested::default(),
             cluster: Arc::new(cluster),
             store,
             tokens,
             hasher: PasswordHasher::new(settings.bcrypt_cost, seed),
             settings: settings.clone(),
-            index: base.applied.index,
+            index,
             term,
         })
     }
@@ -206,6 +224,9 @@ impl StateMachine {
                 return Err(FatalError::BadEntry { index, cause });
             }
         };
+        if context.only_follows {
+            return Ok(ApplyOutcome::Skipped);
+        }
         let ApplyContext { peers, now, .. } = context;
         let accounts_before = (self.auth.revision(), self.auth.is_enabled());
         let result = match self.decide_write(index, id, write, caller, peers)? {
@@ -338,7 +359,7 @@ impl StateMachine {
 }
 
 /// Separates the store's two kinds of error. A refusal, the inner error, is an entry's outcome, which every
-/// member reaches alike. A fault, the outer error, stops this member.
+/// member reaches alike. A fault, the outer error, fences or stops this member.
 fn split_off_fault<T>(result: retcd_mvcc::Result<T>) -> Result<Result<T, Refusal>, FatalError> {
     match result {
         Ok(value) => Ok(Ok(value)),

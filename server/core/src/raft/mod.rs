@@ -59,6 +59,8 @@ pub(crate) struct RaftNode {
     unsynced: VecDeque<UnsyncedWrite>,
     /// The number of ticks for which the WAL writer has had work and finished none.
     stalled_ticks: usize,
+    /// The number of ticks before a leader that is unfit may try again to hand over.
+    hand_over_pause_ticks: usize,
     /// The last hard state given to the WAL writer.
     written: raftpb::HardState,
     /// The last index that has gone to apply as an entry, or that a snapshot from the leader covers.
@@ -93,6 +95,7 @@ impl Stage for RaftNode {
             self.next_tick = now + self.settings.tick;
             self.step_and_log(StepCause::Tick, RaftNode::tick);
             self.step_and_log(StepCause::Own, RaftNode::hand_over_if_stalled);
+            self.step_and_log(StepCause::Own, RaftNode::hand_over_if_unfit);
             self.set_follower_lags();
         }
         self.campaign_if_alone();
@@ -155,6 +158,7 @@ impl RaftNode {
             election_ticks: rng.usize(settings.election_ticks..2 * settings.election_ticks),
             unsynced: VecDeque::new(),
             stalled_ticks: 0,
+            hand_over_pause_ticks: 0,
             written: stored,
             handed_to_apply: restart.applied,
             announced: Leadership::default(),

@@ -1,4 +1,4 @@
-//! Hands the lead to another voter when the leader's disk stops answering.
+//! Hands the lead to another voter when the leader's disk stops answering, or when its db must be replaced.
 //!
 //! A leader answers no write that its own disk lacks, while its heartbeats keep the others from electing a
 //! better leader. So its stalled disk would otherwise hold up its clients for as long as it lasts.
@@ -34,5 +34,34 @@ impl RaftNode {
             tracing::warn!(?stalled, "transferee-member-id" = %MemberId(transferee), "the log's disk does not answer; handing over the lead");
             self.node.transfer_leader(transferee);
         }
+    }
+
+    /// A fenced member may win an election, or it could block one. It then brings a follower up to date, and
+    /// hands over. It must be called at each tick.
+    pub(super) fn hand_over_if_unfit(&mut self) {
+        self.hand_over_pause_ticks = self.hand_over_pause_ticks.saturating_sub(1);
+        let raft = &self.node.raft;
+        if raft.state != StateRole::Leader
+            || !self.shared.condition.is_unfit_to_lead()
+            || !raft.commit_to_current_term()
+            || raft.lead_transferee.is_some()
+            || self.hand_over_pause_ticks > 0
+        {
+            return;
+        }
+        let mut candidates = Vec::new();
+        for (&id, progress) in raft.prs().iter() {
+            let is_up_to_date = progress.recent_active && progress.matched >= raft.raft_log.committed;
+            if id != raft.id && raft.prs().conf().voters().contains(id) && is_up_to_date {
+                candidates.push(id);
+            }
+        }
+        candidates.sort_unstable();
+        // The transferee may be fenced too. A random choice finds one that is not, and the pause keeps a cluster
+        // in which all are from doing nothing but elections.
+        let Some(transferee) = self.rng.choice(candidates) else { return };
+        self.hand_over_pause_ticks = 2 * self.settings.election_ticks;
+        tracing::warn!("transferee-member-id" = %MemberId(transferee), "this member needs healing; handing over the lead");
+        self.node.transfer_leader(transferee);
     }
 }

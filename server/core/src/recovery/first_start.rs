@@ -44,7 +44,7 @@ pub(super) fn inspect_db(dir: &DataDir) -> Result<Option<CommittedDb>, FatalErro
     if !has_db(dir)? {
         return Ok(None);
     }
-    Ok(Some(CommittedDb::inspect(&**dir.disk(), &dir.snaps().db_path())?))
+    Ok(Some(CommittedDb::inspect_with_checksums(dir.disk(), &dir.snaps().db_path(), &dir.checksums_path())?))
 }
 
 /// Whether a db has applied nothing and holds nothing.

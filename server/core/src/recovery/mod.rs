@@ -7,7 +7,9 @@
 mod alarm_history;
 mod bootstrap;
 mod bump;
+mod checksums;
 mod cluster_entries;
+mod damaged_db;
 mod first_start;
 mod forced;
 mod plan;
@@ -20,7 +22,7 @@ use std::sync::Arc;
 
 use retcd_formats::{EtcdVersion, LogIndex, Term, raftpb};
 use retcd_mvcc::Committer;
-use retcd_wal::Log;
+use retcd_wal::{Log, Wal};
 
 pub use self::bootstrap::{bootstrap, bootstrap_on_db, is_initialised};
 pub use self::bump::Bump;
@@ -28,16 +30,18 @@ pub use self::cluster_entries::ClusterEntries;
 use self::cluster_entries::{CHUNK_BYTES, for_each_chunk};
 pub use self::forced::ForceAlone;
 use self::forced::ForcedMember;
+pub(crate) use self::plan::check_readable;
 pub use self::plan::{DbSource, RecoveryPlan, StartFindings, check_received};
 pub use self::reading::MemberContents;
 pub use self::replay::Replay;
 pub use self::resumed::ResumedMember;
 pub use self::torn_tail::BeforeTornTail;
+use crate::healing::FenceFile;
 use crate::machine::{ApplyContext, ApplyOutcome, StateMachine};
 use crate::raft::Restart;
 use crate::{
-    Applier, Backend, Cluster, DataDir, FatalError, PeerPrograms, RaftNode, RequestsStage, SharedState,
-    SimpleTokens, StageSettings, WalWriter,
+    AppliedState, Applier, Backend, Cluster, DataDir, FatalError, Fence, FenceCause, Identity, PeerPrograms,
+    RaftNode, RequestsStage, SharedState, SimpleTokens, StageSettings, WalWriter,
 };
 
 /// The parts of a member, ready for a [`Scheduler`](crate::Scheduler).
@@ -66,12 +70,29 @@ pub struct StartOptions {
     pub defragment_free_bytes: Option<u64>,
 }
 
+/// A member's files and state, once they agree with each other.
+struct RecoveredMember {
+    identity: Identity,
+    dir: DataDir,
+    wal: Wal,
+    hard_state: raftpb::HardState,
+    snapshot_index: LogIndex,
+    committer: Committer,
+    machine: StateMachine,
+    state: AppliedState,
+    tokens: SimpleTokens,
+    fence: Option<Fence>,
+}
+
 impl RecoveryPlan {
     /// Repairs what the plan found, and applies every entry that is known to be committed.
     pub fn execute(self, settings: &StageSettings, start: &StartOptions) -> Result<Stages, FatalError> {
-        let RecoveryPlan { findings, dir, scan, committer } = self;
+        if self.findings.db == DbSource::Damaged {
+            return self.execute_without_db(settings, start);
+        }
+        // A damaged db stays locked until the one that came with a snapshot has replaced it.
+        let RecoveryPlan { findings, dir, scan, committer, damaged_db } = self;
         let StartFindings { identity, db, mut cluster, mut final_cluster, snapshot, log, .. } = findings;
-        let snaps = dir.snaps();
         let mut hard_state = scan.hard_state();
         let mut seeds = fastrand::Rng::with_seed(start.seed);
         cluster.assumed = start.assumed_version.unwrap_or(cluster.assumed);
@@ -89,6 +110,8 @@ impl RecoveryPlan {
         let mut wal = scan.resume(log, settings.wal_options())?;
         clean_snap_dir(&dir, wal.log().last_index())?;
         let mut committer = open_db(&dir, db, committer, snapshot.log_index())?;
+        let overrides_fence = !settings.heals || start.force_alone.is_some();
+        let fence = checksums::standing_fence(&committer, &dir, overrides_fence)?;
         let reader = &committer.committed_db().reader;
         if let Some(threshold) = start.defragment_free_bytes
             && reader.size_bytes() - reader.in_use_bytes() >= threshold
@@ -119,6 +142,7 @@ impl RecoveryPlan {
                 // The second recovery installs that snapshot, and needs the locks that these two hold.
                 drop(wal);
                 drop(committer);
+                drop(damaged_db);
                 return RecoveryPlan::new(&dir, settings)?
                     .execute(settings, &StartOptions { force_alone: None, ..*start });
             }
@@ -128,14 +152,88 @@ impl RecoveryPlan {
         // Tokens in the replayed entries would get a fresh life, however long ago they expired.
         tokens.revoke(|_| true);
 
-        let restart = restart_of_raft(wal.log(), hard_state, &machine)?;
-        let shared = Arc::new(SharedState::new(identity, machine.state(), tokens, start.unix_millis));
+        let state = machine.state();
+        let snapshot_index = snapshot.log_index();
+        let member = RecoveredMember {
+            identity,
+            dir,
+            wal,
+            hard_state,
+            snapshot_index,
+            committer,
+            machine,
+            state,
+            tokens,
+            fence,
+        };
+        member.into_stages(settings, start, &mut seeds)
+    }
+
+    fn execute_without_db(
+        self,
+        settings: &StageSettings,
+        start: &StartOptions,
+    ) -> Result<Stages, FatalError> {
+        let RecoveryPlan { findings, dir, scan, damaged_db, .. } = self;
+        let StartFindings { identity, mut cluster, snapshot, log, .. } = findings;
+        let damaged_db = damaged_db.expect("the plan has found the db damaged");
+        if start.force_alone.is_some() {
+            return Err(damaged_db.fault.into());
+        }
+        let damage = damaged_db.fault.to_string();
+        cluster.assumed = start.assumed_version.unwrap_or(cluster.assumed);
+        let hard_state = scan.hard_state();
+        let wal = scan.resume(log, settings.wal_options())?;
+        clean_snap_dir(&dir, wal.log().last_index())?;
+
+        let committer = damaged_db::placeholder_db()?;
+        let tokens = SimpleTokens::new(settings.token_ttl);
+        let last = hard_state.commit_index();
+        let machine = damaged_db::follow_log(&committer, cluster, wal.log(), last, tokens.clone(), settings)?;
+        // The empty store has applied nothing, and no read may take it for more.
+        let state = AppliedState { applied: LogIndex::ZERO, applied_term: Term::ZERO, ..machine.state() };
+        let standing_fence = FenceFile(&dir).read()?;
+        let fence = standing_fence.or(Some(Fence { cause: FenceCause::Damage, detail: damage.clone() }));
+        let snapshot_index = snapshot.log_index();
+        let member = RecoveredMember {
+            identity,
+            dir,
+            wal,
+            hard_state,
+            snapshot_index,
+            committer,
+            machine,
+            state,
+            tokens,
+            fence,
+        };
+        let mut stages = member.into_stages(settings, start, &mut fastrand::Rng::with_seed(start.seed))?;
+        stages.backend.hold_damaged_db(damaged_db.lock, damage);
+        Ok(stages)
+    }
+}
+
+impl RecoveredMember {
+    fn into_stages(
+        self,
+        settings: &StageSettings,
+        start: &StartOptions,
+        seeds: &mut fastrand::Rng,
+    ) -> Result<Stages, FatalError> {
+        let restart = restart_of_raft(self.wal.log(), self.hard_state, &self.machine)?;
+        let shared = Arc::new(SharedState::new(self.identity, self.state, self.tokens, start.unix_millis));
+        let raft = RaftNode::new(restart, Arc::clone(&shared), settings, seeds.u64(..))?;
+        let mut apply =
+            Applier::new(self.machine, Arc::clone(&shared), settings, self.snapshot_index, seeds.u64(..));
+        if let Some(fence) = self.fence {
+            apply.begin_following(fence);
+        }
         Ok(Stages {
             requests: RequestsStage::new(Arc::clone(&shared), settings),
-            raft: RaftNode::new(restart, Arc::clone(&shared), settings, seeds.u64(..))?,
-            wal_writer: WalWriter::new(wal, snaps, settings),
-            apply: Applier::new(machine, Arc::clone(&shared), settings, snapshot.log_index(), seeds.u64(..)),
-            backend: Backend::new(committer, dir, settings),
+            raft,
+            wal_writer: WalWriter::new(self.wal, self.dir.snaps(), settings),
+            apply,
+            backend: Backend::new(self.committer, self.dir, Arc::clone(&shared), settings),
             shared,
         })
     }
@@ -163,14 +261,21 @@ fn open_db(
     snapshot_index: LogIndex,
 ) -> Result<Committer, FatalError> {
     let snaps = dir.snaps();
-    match (source, in_place) {
-        (DbSource::InPlace, Some(committer)) => Ok(committer),
-        (DbSource::Received(_), _old_and_still_locked) => {
-            snaps.install_db(snapshot_index)?;
-            Ok(Committer::open(dir.disk().clone(), &snaps.db_path())?)
+    let mut committer = match (source, in_place) {
+        (DbSource::InPlace, Some(committer)) => {
+            checksums::log_checksums(&committer, dir);
+            return Ok(committer);
         }
-        _ => Ok(Committer::create(dir.disk().clone(), &snaps.db_path())?),
-    }
+        (DbSource::Received(_), _old_and_still_locked) => {
+            checksums::keep_if_diverged(dir, snapshot_index)?;
+            snaps.install_db(snapshot_index)?;
+            Committer::open(dir.disk().clone(), &snaps.db_path())?
+        }
+        _ => Committer::create(dir.disk().clone(), &snaps.db_path())?,
+    };
+    FenceFile(dir).remove()?;
+    committer.keep_checksums_in(&dir.checksums_path());
+    Ok(committer)
 }
 
 /// Collects what Raft restarts with, which includes every entry that the machine has not applied.

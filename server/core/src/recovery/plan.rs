@@ -13,7 +13,8 @@ use retcd_snap::SnapName;
 use retcd_wal::{Log, Scan, TornTail};
 
 use super::cluster_entries::{ClusterEntries, V2Store, load_cluster};
-use super::{BeforeTornTail, first_start};
+use super::damaged_db::{DamagedDbFile, findings_without_db};
+use super::{BeforeTornTail, Replay, first_start};
 use crate::{Cluster, DataDir, FatalError, Identity, StageSettings, Unusable};
 
 /// What a data dir holds, and what starting on it would take.
@@ -43,6 +44,8 @@ pub enum DbSource {
     Received(PathBuf),
     /// There is no db, but the log reaches back to the cluster's first entry, and shows no damage.
     Rebuilt,
+    /// The db is damaged, so the member starts fenced, and waits to be healed.
+    Damaged,
 }
 
 /// The [`StartFindings`] on a dir, together with the locks that keep them true.
@@ -51,18 +54,46 @@ pub struct RecoveryPlan {
     pub(super) dir: DataDir,
     pub(super) scan: Scan,
     pub(super) committer: Option<Committer>,
+    pub(super) damaged_db: Option<DamagedDbFile>,
 }
 
 impl RecoveryPlan {
     /// Takes both of etcd's locks, in etcd's order.
     pub fn new(dir: &DataDir, settings: &StageSettings) -> Result<RecoveryPlan, FatalError> {
-        let db = dir.snaps().db_path();
-        let committer =
-            if first_start::has_db(dir)? { Some(Committer::open(dir.disk().clone(), &db)?) } else { None };
+        let mut committer = None;
+        if first_start::has_db(dir)? {
+            let db = dir.snaps().db_path();
+            match Committer::open_with_checksums(dir.disk().clone(), &db, &dir.checksums_path()) {
+                Err(fault) if fault.is_damage() => {
+                    return RecoveryPlan::around(DamagedDbFile::lock(dir, fault)?, dir, settings);
+                }
+                opened => committer = Some(opened?),
+            }
+        }
         let scan = Scan::read_locked(dir.disk().clone(), dir.wal())?;
         let in_place = committer.as_ref().map(|committer| &**committer.committed_db());
         let findings = StartFindings::for_start(dir, in_place, &scan, settings)?;
-        Ok(RecoveryPlan { findings, dir: dir.clone(), scan, committer })
+        Ok(RecoveryPlan { findings, dir: dir.clone(), scan, committer, damaged_db: None })
+    }
+
+    /// Whatever else keeps a member with a damaged db from starting, the error names that damage.
+    fn around(
+        db: DamagedDbFile,
+        dir: &DataDir,
+        settings: &StageSettings,
+    ) -> Result<RecoveryPlan, FatalError> {
+        if let Ok(scan) = Scan::read_locked(dir.disk().clone(), dir.wal())
+            && let Some(findings) = findings_without_db(dir, &scan, settings)
+        {
+            return Ok(RecoveryPlan {
+                findings,
+                dir: dir.clone(),
+                scan,
+                committer: None,
+                damaged_db: Some(db),
+            });
+        }
+        Err(db.fault.into())
     }
 
     /// Removes the log of a first start that was cut short, so that the member can be founded again.
@@ -117,9 +148,36 @@ impl StartFindings {
         scan: &Scan,
         settings: &StageSettings,
     ) -> Result<StartFindings, FatalError> {
-        let newest = scan.snapshots().iter().map(|record| record.log_index()).max().unwrap_or_default();
-        let (source, received) = choose_db(dir, in_place, newest)?;
-        let db = received.as_ref().or(in_place);
+        let (source, received) = choose_db(dir, in_place, newest_snapshot(scan))?;
+        StartFindings::on_db(dir, source, received.as_ref().or(in_place), scan, settings)
+    }
+
+    /// The findings if the db in place is left out, because it is damaged.
+    pub(super) fn without_db(
+        dir: &DataDir,
+        scan: &Scan,
+        settings: &StageSettings,
+    ) -> Result<StartFindings, FatalError> {
+        let index = newest_snapshot(scan);
+        if dir.snaps().received_db(index)?.is_some() {
+            return StartFindings::new(dir, None, scan, settings);
+        }
+        let findings = StartFindings::on_db(dir, DbSource::Damaged, None, scan, settings)?;
+        // A db that heals the member must have applied the newest snapshot, and that is only certain if the
+        // member begins there.
+        if findings.snapshot.log_index() < index {
+            return Err(Unusable::NoDb { db: dir.snaps().db_path(), index }.into());
+        }
+        Ok(findings)
+    }
+
+    fn on_db(
+        dir: &DataDir,
+        source: DbSource,
+        db: Option<&CommittedDb>,
+        scan: &Scan,
+        settings: &StageSettings,
+    ) -> Result<StartFindings, FatalError> {
         let applied = db.map_or(LogIndex::ZERO, |db| db.applied.index);
         let stored = match db {
             Some(db) => load_cluster(&db.reader, applied)?,
@@ -142,7 +200,8 @@ impl StartFindings {
             settings.learners_max,
         )?;
         let mut final_cluster = cluster.clone();
-        cluster_entries.replay(&mut final_cluster, applied + 1..LogIndex::MAX, settings.learners_max)?;
+        let unapplied = applied.max(snapshot.log_index()) + 1..LogIndex::MAX;
+        cluster_entries.replay(&mut final_cluster, unapplied, settings.learners_max)?;
 
         let metadata = scan.metadata();
         let identity =
@@ -169,7 +228,8 @@ impl StartFindings {
             identity,
             final_cluster,
             torn_tail: scan.torn_tail().cloned(),
-            has_stale_members: cluster.membership.members != stored.membership.members,
+            has_stale_members: source != DbSource::Damaged
+                && cluster.membership.members != stored.membership.members,
             has_never_participated: first_start::has_never_participated(scan, db)?,
             db: source,
             cluster,
@@ -200,6 +260,16 @@ pub fn check_received(disk: &dyn Disk, snapshot: &raftpb::Snapshot, path: &Path)
     let stored = load_cluster(&db.reader, db.applied.index)?;
     stored.corrected_by(Some(v2), metadata.conf_state.as_ref())?;
     Ok(())
+}
+
+/// Fails unless a member could load all that a db holds besides its keys and leases.
+pub(crate) fn check_readable(db: &CommittedDb) -> Result<(), FatalError> {
+    load_cluster(&db.reader, db.applied.index)?;
+    Replay::check_tables(&db.reader)
+}
+
+fn newest_snapshot(scan: &Scan) -> LogIndex {
+    scan.snapshots().iter().map(|record| record.log_index()).max().unwrap_or_default()
 }
 
 /// Chooses the db to start on, and also returns it if it is a received one. It must have applied the newest
