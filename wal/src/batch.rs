@@ -5,6 +5,7 @@
 
 use retcd_formats::{LogIndex, Term, raftpb, walpb};
 
+use crate::digest::SegmentDigest;
 use crate::frame::FrameEncoder;
 use crate::segment::LogPosition;
 use crate::{Error, Log, Result};
@@ -79,8 +80,8 @@ impl AppendBatch {
     }
 
     /// Moves the batch's entries and snapshots into the log, and empties the batch. Its frames must have been
-    /// written at the log's end.
-    pub fn drain_into(&mut self, log: &mut Log) {
+    /// written at the log's end, in the segment whose digest is given.
+    pub fn drain_into(&mut self, log: &mut Log, digest: &mut SegmentDigest) {
         for update in self.updates.drain(..) {
             match update {
                 LogUpdate::Entry { index, term, position } => log.push(index, term, position),
@@ -89,6 +90,9 @@ impl AppendBatch {
         }
         log.end.offset += self.frames.bytes.len() as u64;
         log.end.crc = self.frames.crc;
+        digest.bytes = log.end.offset;
+        digest.crc = log.end.crc;
+        digest.type_sum += std::mem::take(&mut self.frames.type_sum);
         self.last_index = log.last_index();
         self.frames.bytes.clear();
         self.frames.bytes.shrink_to(KEPT_BUFFER_BYTES);

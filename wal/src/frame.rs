@@ -103,18 +103,21 @@ pub fn encode_frame(record: &walpb::Record, out: &mut Vec<u8>) {
 pub(crate) struct FrameEncoder {
     pub bytes: Vec<u8>,
     pub crc: u32,
+    /// The sum of the types of the records in `bytes`.
+    pub type_sum: u64,
 }
 
 impl FrameEncoder {
     /// An empty encoder whose first record continues the running CRC `crc`.
     pub fn continuing(crc: u32) -> FrameEncoder {
-        FrameEncoder { bytes: Vec::new(), crc }
+        FrameEncoder { bytes: Vec::new(), crc, type_sum: 0 }
     }
 
     /// Adds the CRC record with which a segment begins.
     pub fn running_crc(&mut self) {
         let record = walpb::Record { r#type: Some(RecordType::Crc as i64), crc: Some(self.crc), data: None };
         encode_frame(&record, &mut self.bytes);
+        self.type_sum += RecordType::Crc as u64;
     }
 
     /// Adds the metadata. It is passed already encoded, because etcd requires the same bytes in every
@@ -157,6 +160,7 @@ impl FrameEncoder {
     /// room is left for the longest varint, and the data is moved back only if the CRC turns out shorter,
     /// which happens one time in sixteen.
     fn record(&mut self, kind: RecordType, data_len: usize, encode_data: impl FnOnce(&mut Vec<u8>)) {
+        self.type_sum += kind as u64;
         frame(&mut self.bytes, |out| {
             out.extend_from_slice(&[TYPE_TAG, kind as u8, CRC_TAG]);
             let crc_field = out.len()..out.len() + CRC_VARINT_BYTES_MAX;

@@ -8,6 +8,9 @@
 //! be checked, and refused, without altering it: a [`Scan`] reads everything, and only [`Scan::resume`]
 //! writes. Where a scan refuses a log, [`DamagedLog`] reads what is left of it for the repair tools.
 //!
+//! Beside a running writer, [`WrittenSegment::check`] finds damage that the next scan would refuse, and
+//! [`Wal::mark_damaged`] begins to take such a segment out of the log.
+//!
 //! ```
 //! use std::sync::Arc;
 //!
@@ -34,6 +37,7 @@
 
 mod batch;
 mod damaged_log;
+mod digest;
 mod error;
 mod frame;
 mod log;
@@ -42,6 +46,7 @@ mod reader;
 mod repair;
 mod resume;
 mod scan;
+mod scrub;
 mod segment;
 mod tail;
 mod writer;
@@ -52,6 +57,7 @@ pub use frame::{Frame, RecordContent, encode_frame};
 pub use log::Log;
 pub use reader::SegmentReader;
 pub use scan::Scan;
+pub use scrub::{SegmentDamage, WrittenSegment, is_lost};
 pub use segment::{SegmentName, exists, segments};
 pub use tail::TornTail;
 pub use writer::{Wal, WalOptions};

@@ -86,6 +86,13 @@ impl Log {
         Ok(entries)
     }
 
+    /// The index from which on all entries lie in later segments than this one.
+    pub fn first_index_after(&self, segment: SegmentName) -> LogIndex {
+        let marks = self.positions.marks_from(LogIndex::ZERO);
+        let later = marks.iter().find(|mark| mark.position.segment > segment);
+        later.map_or(self.last_index() + 1, |mark| mark.index.max(self.first_index()))
+    }
+
     /// The last segment, and the end of its last frame.
     pub fn end_position(&self) -> (PathBuf, u64) {
         (self.dir.path_of(self.end.segment), self.end.offset)

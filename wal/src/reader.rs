@@ -46,7 +46,12 @@ impl SegmentReader {
     pub fn open(disk: &dyn Disk, path: &Path) -> Result<SegmentReader> {
         let file = disk.open(path, Access::Read)?;
         let size = file.size()?;
-        Ok(SegmentReader {
+        Ok(SegmentReader::up_to(file, size))
+    }
+
+    /// Reads `file` as if it ended after `size` bytes.
+    pub(crate) fn up_to(file: Box<dyn File>, size: u64) -> SegmentReader {
+        SegmentReader {
             file,
             size,
             buffer: Bytes::new(),
@@ -54,7 +59,7 @@ impl SegmentReader {
             offset: 0,
             crc: None,
             has_failed: false,
-        })
+        }
     }
 
     /// Where the next frame starts, or where reading stopped.

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use retcd_disk::Disk;
 use retcd_formats::{LogIndex, Term, raftpb, walpb};
 
+use crate::digest::SegmentDigest;
 use crate::positions::EntryPositions;
 use crate::reader::ReadStep;
 use crate::segment::{LogDir, LogPosition, Segment, SegmentName, segments};
@@ -44,7 +45,7 @@ impl Scan {
     /// Scans the log without taking a lock, and without needing the right to write. If a server is running, a
     /// write in progress may show as a torn tail.
     pub fn read(disk: Arc<dyn Disk>, dir: &Path) -> Result<Scan> {
-        Scan::read_with(LogDir { disk, path: dir.to_owned() }, |_, name| Ok(Segment { name, lock: None }))
+        Scan::read_with(LogDir { disk, path: dir.to_owned() }, |_, name| Ok(Segment::new(name, None)))
     }
 
     /// First locks every segment as etcd does, and keeps the locks for [`Scan::resume`].
@@ -138,7 +139,8 @@ impl Scan {
             torn_tail: None,
         };
         for (number, &name) in names.iter().enumerate() {
-            scan.read_segment(name, number == 0, number + 1 == names.len())?;
+            let digest = scan.read_segment(name, number == 0, number + 1 == names.len())?;
+            scan.segments[number].digest = digest;
         }
         let records = scan.snapshot_records.iter().map(|(record, _)| record);
         let committed = records.filter(|record| record.log_index() <= scan.hard_state.commit_index());
@@ -146,16 +148,18 @@ impl Scan {
         Ok(scan)
     }
 
-    fn read_segment(&mut self, segment: SegmentName, is_first: bool, is_last: bool) -> Result<()> {
+    fn read_segment(&mut self, segment: SegmentName, is_first: bool, is_last: bool) -> Result<SegmentDigest> {
         let mut reader = SegmentReader::open(&*self.dir.disk, &self.dir.path_of(segment))?;
         if !is_first {
             reader.seek(0, self.end.crc);
         }
         self.last_segment_has_metadata = false;
+        let mut digest = SegmentDigest::default();
         let tear = loop {
             self.end = LogPosition { segment, offset: reader.offset(), crc: reader.crc().unwrap_or(0) };
             match reader.step()? {
                 ReadStep::Frame(frame) => {
+                    digest.add(&frame, reader.offset());
                     self.apply(frame).map_err(|what| self.dir.corrupt(self.end, what))?
                 }
                 ReadStep::End => break None,
@@ -174,7 +178,7 @@ impl Scan {
         if self.encoded_metadata.is_none() {
             return Err(reader.corrupt("the segment ends before it has named its member".to_owned()));
         }
-        Ok(())
+        Ok(digest)
     }
 
     /// Updates the scan with the frame at `self.end`. The error says why the frame is invalid.

@@ -9,12 +9,18 @@ use std::sync::Arc;
 use retcd_disk::{Access, Disk, File, Lock};
 use retcd_formats::LogIndex;
 
+use crate::digest::SegmentDigest;
 use crate::frame::WORD_BYTES;
 use crate::{Error, Result};
 
 /// The name under which a segment is prepared. etcd uses it for the same purpose, and so tolerates such a
 /// file.
 const TEMPORARY_NAME: &str = "0.tmp";
+/// What is added to the name of a damaged segment when it leaves the log. No start reads such a file or
+/// concludes anything from it, as one would from a `.broken` file.
+const DAMAGED_ENDING: &str = ".damaged";
+/// How many damaged segments are kept, so that a disk that goes on failing is not filled with them.
+const DAMAGED_KEPT_MAX: usize = 3;
 
 /// Whether `dir` holds a `*.wal` file, which is what makes a data dir initialised.
 pub fn exists(disk: &dyn Disk, dir: &Path) -> Result<bool> {
@@ -42,6 +48,11 @@ impl SegmentName {
         let hex = |digits| u64::from_str_radix(digits, 16).ok();
         let name = SegmentName { sequence: hex(sequence)?, index: LogIndex(hex(index)?) };
         (name.to_string() == file_name).then_some(name)
+    }
+
+    /// The name of the segment at `path`, or `None` if that is another kind of file.
+    pub fn of_path(path: &Path) -> Option<SegmentName> {
+        SegmentName::parse(path.file_name()?.to_str()?)
     }
 }
 
@@ -72,6 +83,15 @@ pub(crate) struct LogDir {
 pub(crate) struct Segment {
     pub name: SegmentName,
     pub lock: Option<Box<dyn File>>,
+    /// What has been read from the segment by the scan, or written to it since.
+    pub digest: SegmentDigest,
+    pub is_damaged: bool,
+}
+
+impl Segment {
+    pub fn new(name: SegmentName, lock: Option<Box<dyn File>>) -> Segment {
+        Segment { name, lock, digest: SegmentDigest::default(), is_damaged: false }
+    }
 }
 
 impl LogDir {
@@ -86,7 +106,7 @@ impl LogDir {
     pub fn lock(&self, name: SegmentName) -> Result<Segment> {
         let file = self.open(name, Access::Write)?;
         file.try_lock(Lock::Record)?;
-        Ok(Segment { name, lock: Some(file) })
+        Ok(Segment::new(name, Some(file)))
     }
 
     /// Adds a locked segment of `size` bytes that begins with `head`, whole or not at all.
@@ -105,7 +125,19 @@ impl LogDir {
         file.sync_data()?;
         self.disk.rename(&temporary, &self.path_of(name))?;
         self.sync()?;
-        Ok(Segment { name, lock: Some(file) })
+        Ok(Segment::new(name, Some(file)))
+    }
+
+    /// Takes a damaged segment out of the log, and keeps it as evidence in place of the oldest that is kept
+    /// already. The caller syncs the directory.
+    pub fn set_aside(&self, name: SegmentName) -> Result<()> {
+        self.disk.rename(&self.path_of(name), &self.path.join(format!("{name}{DAMAGED_ENDING}")))?;
+        let mut kept = self.disk.list(&self.path)?;
+        kept.retain(|file| file.strip_suffix(DAMAGED_ENDING).and_then(SegmentName::parse).is_some());
+        for file in kept.iter().rev().skip(DAMAGED_KEPT_MAX) {
+            self.disk.remove_file(&self.path.join(file))?;
+        }
+        Ok(())
     }
 
     pub fn sync(&self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Appending to the log, beginning new segments and purging old ones.
+//! Appending to the log, beginning new segments, and removing those that are old or damaged.
 //!
 //! What was appended is durable once [`Wal::sync`] returns. A segment is synced before the next one is begun,
 //! so a crash can tear only the last.
@@ -15,7 +15,7 @@ use crate::batch::AppendBatch;
 use crate::frame::{FrameEncoder, WORD_BYTES};
 use crate::positions::EntryPositions;
 use crate::segment::{LogDir, LogPosition, Segment, SegmentName};
-use crate::{Error, Log, Result, exists};
+use crate::{Error, Log, Result, WrittenSegment, exists};
 
 /// Zeros are written ahead of batches up to this size. See [`Wal::write_zeros_ahead`].
 const SMALL_BATCH_BYTES: u64 = 8 << 10;
@@ -95,8 +95,8 @@ impl Wal {
         batch.add(&log, entries, hard_state)?;
 
         dir.disk.create_dir_all(&dir.path)?;
-        let segment = dir.add(log.end.segment, &batch.frames.bytes, options.segment_bytes)?;
-        batch.drain_into(&mut log);
+        let mut segment = dir.add(log.end.segment, &batch.frames.bytes, options.segment_bytes)?;
+        batch.drain_into(&mut log, &mut segment.digest);
         Wal::new(dir, vec![segment], head, log, options)
     }
 
@@ -137,18 +137,20 @@ impl Wal {
                 );
                 wal.write_zeros_ahead()?;
                 wal.file.write_all_at(&wal.batch.frames.bytes, wal.log.end.offset)?;
-                wal.batch.drain_into(&mut wal.log);
+                wal.note_batch_written();
             }
             Ok(())
         })
     }
 
-    /// Makes all that was appended durable, then begins a new segment if this one is full.
+    /// Makes all that was appended durable, then begins a new segment if this one is full or damaged.
     pub fn sync(&mut self) -> Result<()> {
         self.flush()?;
         self.or_poison(|wal| {
             wal.file.sync_data()?;
-            if wal.log.end.offset >= wal.options.segment_bytes { wal.cut() } else { Ok(()) }
+            let is_full = wal.log.end.offset >= wal.options.segment_bytes;
+            let is_damaged = wal.segments.last().is_some_and(|last| last.is_damaged);
+            if is_full || is_damaged { wal.cut() } else { Ok(()) }
         })
     }
 
@@ -173,20 +175,59 @@ impl Wal {
     pub fn purge(&mut self, keep: usize) -> Result<Vec<PathBuf>> {
         let mut removed = Vec::new();
         while keep > 0 && self.segments.len() > keep && self.segments[0].lock.is_none() {
-            let oldest = self.segments[0].name;
-            assert_ne!(oldest, self.log.end.segment, "the segment that is being written is never purged");
-            match self.dir.lock(oldest) {
-                Ok(_held) => self.dir.disk.remove_file(&self.dir.path_of(oldest))?,
-                Err(Error::Disk(DiskError::Locked { .. })) => break,
-                Err(Error::Disk(error)) if error.kind() == std::io::ErrorKind::NotFound => {}
-                Err(error) => return Err(error),
-            }
-            self.segments.remove(0);
-            self.log.forget_before(self.segments[0].name);
-            removed.push(self.dir.path_of(oldest));
-            // Each removal is synced before the next. Otherwise a crash could bring back an older segment
-            // without a newer one, and leave a gap.
-            self.dir.sync()?;
+            let Some(path) = self.remove_oldest()? else { break };
+            removed.push(path);
+        }
+        Ok(removed)
+    }
+
+    /// The segments, oldest first, each with what has been flushed to it so far.
+    pub fn written_segments(&self) -> Vec<WrittenSegment> {
+        let written = |segment: &Segment| WrittenSegment {
+            path: self.dir.path_of(segment.name),
+            digest: segment.digest,
+            is_closed: segment.name != self.log.end.segment,
+        };
+        self.segments.iter().map(written).collect()
+    }
+
+    /// Takes note that a segment is damaged, so that [`Wal::remove_damaged`] removes it. If it is the one in
+    /// use, it is synced and the next is begun. Returns false if the damage was known, or the segment is not
+    /// part of the log.
+    pub fn mark_damaged(&mut self, name: SegmentName) -> Result<bool> {
+        let found = self.segments.iter_mut().find(|segment| segment.name == name && !segment.is_damaged);
+        let Some(segment) = found else { return Ok(false) };
+        segment.is_damaged = true;
+        if name == self.log.end.segment {
+            self.sync()?;
+        }
+        Ok(true)
+    }
+
+    /// The index that a snapshot must reach before all damaged segments can be removed, or `None` if there
+    /// are none.
+    ///
+    /// That is the index in the next segment's name, and not the one before it, because etcd begins to read
+    /// at the last segment whose name does not exceed its snapshot's index. After overwrites an earlier name
+    /// may be higher. It counts too, since a crash can leave any of these segments as the oldest.
+    pub fn snapshot_needed(&self) -> Option<LogIndex> {
+        let newest_damaged = self.segments.iter().rposition(|segment| segment.is_damaged)?;
+        self.segments.iter().take(newest_damaged + 2).map(|segment| segment.name.index).max()
+    }
+
+    /// Removes the damaged segments that recovery from this snapshot does not need, and all before them,
+    /// released or not. It stops at one that another process has locked. The snapshot's record and a hard
+    /// state that commits it must be durable. Both lie in a segment that stays, since they were written after
+    /// the log had reached the index in its name.
+    pub fn remove_damaged(&mut self, snapshot_index: LogIndex) -> Result<Vec<PathBuf>> {
+        let reached = self.segments.iter().take_while(|segment| segment.name.index <= snapshot_index).count();
+        let unneeded = &self.segments[..reached.saturating_sub(1)];
+        let count = unneeded.iter().rposition(|segment| segment.is_damaged).map_or(0, |newest| newest + 1);
+        let mut removed = Vec::new();
+        while removed.len() < count {
+            self.segments[0].lock = None;
+            let Some(path) = self.remove_oldest()? else { break };
+            removed.push(path);
         }
         Ok(removed)
     }
@@ -214,6 +255,33 @@ impl Wal {
         self.head.encode(self.log.end.offset == 0, &mut self.batch.frames);
     }
 
+    /// Removes the oldest segment, which must have been released, and returns the path that it had. A damaged
+    /// one is set aside. Returns `None` if another process has locked it.
+    fn remove_oldest(&mut self) -> Result<Option<PathBuf>> {
+        let oldest = self.segments[0].name;
+        let path = self.dir.path_of(oldest);
+        assert_ne!(oldest, self.log.end.segment, "the segment that is being written is never removed");
+        match self.dir.lock(oldest) {
+            Ok(_held) if self.segments[0].is_damaged => self.dir.set_aside(oldest)?,
+            Ok(_held) => self.dir.disk.remove_file(&path)?,
+            Err(Error::Disk(DiskError::Locked { .. })) => return Ok(None),
+            Err(Error::Disk(error)) if error.kind() == std::io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+        self.segments.remove(0);
+        self.log.forget_before(self.segments[0].name);
+        // Each removal is synced before the next. Otherwise a crash could bring back an older segment without
+        // a newer one, and leave a gap.
+        self.dir.sync()?;
+        Ok(Some(path))
+    }
+
+    /// Empties the batch, whose frames have just been written to the last segment.
+    fn note_batch_written(&mut self) {
+        let last = self.segments.last_mut().expect("a log has a segment");
+        self.batch.drain_into(&mut self.log, &mut last.digest);
+    }
+
     /// Closes the last segment, which has just been synced, and begins the next.
     fn cut(&mut self) -> Result<()> {
         assert!(self.batch.frames.bytes.is_empty(), "all frames are written before their segment is closed");
@@ -227,7 +295,7 @@ impl Wal {
             return Err(Error::corrupt(&path, 0, "it has the highest number, so no segment can follow it"));
         };
         // A full segment has outgrown its preallocation, so it already ends with its last frame, unless it
-        // was begun under a larger setting.
+        // was begun under a larger setting. A damaged one is closed before it is full.
         if self.file.size()? > self.log.end.offset {
             self.file.set_size(self.log.end.offset)?;
             self.file.sync_data()?;
@@ -241,7 +309,7 @@ impl Wal {
         self.log.end.segment = name;
         self.log.end.offset = 0;
         self.written_bytes = 0;
-        self.batch.drain_into(&mut self.log);
+        self.note_batch_written();
         Ok(())
     }
 

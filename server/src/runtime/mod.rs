@@ -13,6 +13,7 @@ mod step_metrics;
 mod trace;
 
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,6 +26,7 @@ use retcd_core::{
 use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal, Revision, Term};
 use retcd_mvcc::{DbReader, WriteAnswer};
 use retcd_peer::PeerTransport;
+use retcd_wal::WrittenSegment;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -117,6 +119,11 @@ impl MemberHandle {
 
     pub fn leader_changes(&self) -> watch::Receiver<Option<MemberId>> {
         self.leader.clone()
+    }
+
+    /// Has the member make a damaged segment or `.snap` file unneeded.
+    pub fn report_damaged_log_file(&self, path: PathBuf) {
+        self.scheduler.report_damaged_log_file(path);
     }
 }
 
@@ -237,6 +244,14 @@ impl MemberHandle {
         let (reply, answer) = oneshot::channel();
         let request = BackendRequest::Flush(Box::new(|reader, revision| _ = reply.send((reader, revision))));
         self.scheduler.post_to_apply(ApplyInput::Request(request));
+        answer.await.map_err(|_| Refusal::Stopped)
+    }
+
+    /// Gives the segments, and the `.snap` file that a start would read if there is one. It has no time
+    /// limit.
+    pub async fn log_files(&self) -> Result<(Vec<WrittenSegment>, Option<PathBuf>), Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.scheduler.list_log_files(move |segments, snap_file| _ = reply.send((segments, snap_file)));
         answer.await.map_err(|_| Refusal::Stopped)
     }
 

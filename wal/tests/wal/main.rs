@@ -4,6 +4,7 @@ mod crashes;
 mod damage;
 mod fixtures;
 mod model;
+mod scrub;
 mod segments;
 mod snapshots;
 

@@ -1,8 +1,10 @@
 //! The inputs of the WAL stage.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 use retcd_formats::{LogIndex, raftpb, walpb};
+use retcd_wal::WrittenSegment;
 
 pub(crate) enum WalWriterInput {
     Write(WalWrite),
@@ -13,9 +15,18 @@ pub(crate) enum WalWriterInput {
     },
     /// Read entries back for a follower.
     Fetch(Range<LogIndex>),
+    /// Read entries back for apply, which has a new db to bring up to date.
+    Refetch(Range<LogIndex>),
+    /// Name the files of the log that a start would read.
+    ListFiles(FilesReply),
+    /// This segment or `.snap` file is damaged, and must be made unneeded.
+    Damaged(PathBuf),
     /// Write this last hard state, and report that the member has stopped.
     Close(raftpb::HardState),
 }
+
+/// Takes the segments, and the `.snap` file of the last snapshot if there has been one.
+type FilesReply = Box<dyn FnOnce(Vec<WrittenSegment>, Option<PathBuf>) + Send>;
 
 /// What one of Raft's `Ready`s needs to have on disk.
 pub(crate) struct WalWrite {

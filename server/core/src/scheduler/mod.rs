@@ -10,11 +10,14 @@
 mod slot;
 mod worker;
 
+use std::path::PathBuf;
 use std::sync::Arc;
+
+use retcd_wal::WrittenSegment;
 
 use self::slot::{AnySlot, Slot};
 pub use self::worker::{Action, StepReport, Worker};
-use crate::inputs::{ApplyInput, RaftInput, RequestsInput};
+use crate::inputs::{ApplyInput, RaftInput, RequestsInput, WalWriterInput};
 use crate::{Applier, Backend, Outbox, RaftNode, RequestsStage, SharedState, StageName, Stages, WalWriter};
 
 /// With more proposals than this under way, the stages are better off working side by side.
@@ -56,6 +59,19 @@ impl Scheduler {
 
     pub(crate) fn post_to_requests(&self, input: RequestsInput) {
         self.requests.post(input);
+    }
+
+    /// Asks for the files of the log that a start would read: the segments, as far as they are synced, and
+    /// the `.snap` file of the last snapshot if there has been one. `reply` is dropped if the member has
+    /// stopped.
+    pub fn list_log_files(&self, reply: impl FnOnce(Vec<WrittenSegment>, Option<PathBuf>) + Send + 'static) {
+        self.wal_writer.post(WalWriterInput::ListFiles(Box::new(reply)));
+    }
+
+    /// Reports that one of those files is damaged. The member makes it unneeded by a snapshot, and proposes
+    /// the entry that this may take by itself. A file that no start would read any longer is ignored.
+    pub fn report_damaged_log_file(&self, path: PathBuf) {
+        self.wal_writer.post(WalWriterInput::Damaged(path));
     }
 
     /// How many inputs wait in a stage's mailbox.

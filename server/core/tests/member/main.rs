@@ -8,4 +8,5 @@ mod fixtures;
 mod forced;
 mod holes;
 mod leases;
+mod log_damage;
 mod rig;

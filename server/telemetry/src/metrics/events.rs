@@ -39,6 +39,10 @@ super::define_metrics! {
     DIVERGED_PEERS: IntGauge "retcd_diverged_peers"
         "Peers that differed from this member when it last had reason to compare itself with them.";
     SCRUB_PROBLEMS: IntGauge "retcd_scrub_problems" "Pieces of damage that the last scrub found in the db.";
+    SCRUB_LOG_PROBLEMS: IntGauge "retcd_scrub_log_problems"
+        "Damaged WAL segments and .snap files that the last scrub found.";
+    SCRUB_DAMAGED_LOG_FILES: IntCounter "retcd_scrub_damaged_log_files_total"
+        "Times that a scrub found a WAL segment or a .snap file damaged.";
     LAST_SCRUB: IntGauge "retcd_scrub_last_timestamp_seconds" "Unix time at which a scrub last ended.";
     BUDGET_REFUSALS: IntCounterVec "retcd_memory_budget_refusals_total" ["share"]
         "Requests turned away for want of memory.";
