@@ -60,10 +60,6 @@ pub(super) fn lease_id(text: &str) -> Result<i64, String> {
     i64::from_str_radix(text, 16).map_err(|_| format!("bad lease ID {text:?}: expected hex"))
 }
 
-pub(super) fn member_id(text: &str) -> Result<u64, String> {
-    u64::from_str_radix(text, 16).map_err(|_| "expected an ID in hex, as `member list` shows it".into())
-}
-
 pub(super) fn is_serializable(consistency: &str) -> Result<bool> {
     choose("consistency", Some(consistency), &[("l", false), ("s", true)])
 }

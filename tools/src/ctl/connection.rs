@@ -34,7 +34,8 @@ pub(super) struct ConnectionFlags {
     /// The time allowed for one attempt to connect
     #[arg(long, global = true, default_value = "2s", value_parser = parse_duration, value_name = "TIME")]
     dial_timeout: Duration,
-    /// The time allowed for a call [default: 5s, and for `snapshot save` no limit]
+    /// The time allowed for a call [default: 5s, and for `snapshot save` and `member promote --wait` no
+    /// limit]
     #[arg(long, global = true, value_parser = parse_duration, value_name = "TIME")]
     pub command_timeout: Option<Duration>,
     /// Ping a member that has been silent for this long, but at least 10s; 0 never pings

@@ -10,8 +10,8 @@ use retcd_client::pb::AlarmResponse;
 use retcd_client::pb::downgrade_request::DowngradeAction;
 
 use super::Context;
-use super::args::member_id;
 use super::endpoint::ask_each;
+use super::member_arg::MemberArg;
 use super::print::{self, OutputBuffer};
 use crate::failure::warn;
 use crate::{Exit, Failure, Result};
@@ -41,8 +41,8 @@ pub(super) struct Defrag {
 /// Has the leader, which must be among the endpoints, hand over to another member
 #[derive(Args)]
 pub(super) struct MoveLeader {
-    #[arg(value_parser = member_id)]
-    id: u64,
+    /// Its name, or its id in hex
+    member: MemberArg,
 }
 
 /// Takes the cluster back to the previous etcd version
@@ -130,6 +130,7 @@ impl Defrag {
 impl MoveLeader {
     pub async fn run(self, context: &Context) -> Result {
         let endpoints = &context.connector.endpoints;
+        let id = self.member.resolve(&context.client()?).await?;
         let answers = ask_each(context, endpoints, "status", async |member| member.status().await).await;
         let leading =
             answers.iter().find(|(_, status)| status.header.unwrap_or_default().member_id == status.leader);
@@ -140,11 +141,11 @@ impl MoveLeader {
                 endpoints.join(" ")
             )));
         };
-        let moved = context.connector.client_at(endpoint)?.move_leader(self.id).await?;
+        let moved = context.connector.client_at(endpoint)?.move_leader(id).await?;
         let show = context
             .printer
             .show()
-            .line(format_args!("Leadership transferred from {:x} to {:x}", status.leader, self.id));
+            .line(format_args!("Leadership transferred from {:x} to {id:x}", status.leader));
         show.message("etcdserverpb.MoveLeaderResponse", &moved).end()
     }
 }

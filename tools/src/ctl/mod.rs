@@ -8,6 +8,7 @@ mod connection;
 mod forecast;
 mod load;
 mod log;
+mod member_arg;
 mod member_status;
 mod metrics;
 mod print;

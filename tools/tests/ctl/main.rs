@@ -3,6 +3,7 @@
 
 mod import;
 mod load;
+mod members;
 mod mistakes;
 
 use std::path::PathBuf;

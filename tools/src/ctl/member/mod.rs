@@ -1,16 +1,24 @@
-//! The `member` commands, which list, add, remove, update and promote the cluster's members.
+//! The `member` commands, which list, add, remove, update, promote and replace the cluster's members.
+
+mod promote;
+mod replace;
+
+use std::time::Duration;
 
 use clap::Subcommand;
 use retcd_client::pb::{self, MemberAddResponse, MemberListRequest, MemberListResponse, ResponseHeader};
 
 use super::Context;
-use super::args::{is_serializable, member_id};
+use super::args::is_serializable;
+use super::member_arg::MemberArg;
 use super::print::{OutputBuffer, PendingOutput, Printer};
 use crate::quote::Quoted;
 use crate::value::{Record, Value};
 use crate::{Exit, Result};
 
 const HEADINGS: [&str; 6] = ["ID", "STATUS", "NAME", "PEER ADDRS", "CLIENT ADDRS", "IS LEARNER"];
+/// A member that does not give its status in this time counts as down.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Lists and changes the cluster's members
 #[derive(Subcommand)]
@@ -33,23 +41,29 @@ pub(super) enum Member {
         learner: bool,
     },
     /// Removes a member for good
+    // etcdctl has no `replace`, so it takes these prefixes for `remove`.
+    #[command(aliases = ["r", "re"])]
     Remove {
-        #[arg(value_parser = member_id)]
-        id: u64,
+        /// Its name, or its id in hex
+        member: MemberArg,
     },
     /// Changes where the others reach a member
     Update {
-        #[arg(value_parser = member_id)]
-        id: u64,
+        /// Its name, or its id in hex
+        member: MemberArg,
         /// Separated by commas
         #[arg(long, value_name = "LIST")]
         peer_urls: String,
     },
     /// Gives a vote to a learner that has caught up
     Promote {
-        #[arg(value_parser = member_id)]
-        id: u64,
+        /// Its name, or its id in hex. With --wait it may be left out, if there is one learner
+        member: Option<MemberArg>,
+        /// Wait until it has started and caught up: without a limit, or for --command-timeout
+        #[arg(long)]
+        wait: bool,
     },
+    Replace(replace::Replace),
 }
 
 impl Member {
@@ -65,19 +79,29 @@ impl Member {
             }
             Member::Add { name, peer_urls, learner } => {
                 let added = client.member_add(split(&peer_urls)?, learner).await?;
-                let show = begin_output(printer, added.header, added.member.as_ref(), &added.members);
-                let show = show.simple(|out| describe_addition(out, &added, &name, &peer_urls));
-                return show.message("etcdserverpb.MemberAddResponse", &added).end();
+                return show_addition(printer, &added, &name, &peer_urls);
             }
-            Member::Remove { id } => {
+            Member::Replace(replace) => return replace.run(context, client).await,
+            Member::Remove { member } => {
+                let id = member.resolve(&client).await?;
                 let removed = client.member_remove(id).await?;
                 (id, "removed from", removed.header, removed.members)
             }
-            Member::Update { id, peer_urls } => {
-                let updated = client.member_update(id, split(&peer_urls)?).await?;
+            Member::Update { member, peer_urls } => {
+                let peer_urls = split(&peer_urls)?;
+                let id = member.resolve(&client).await?;
+                let updated = client.member_update(id, peer_urls).await?;
                 (id, "updated in", updated.header, updated.members)
             }
-            Member::Promote { id } => {
+            Member::Promote { member, wait: true } => {
+                let (id, after) = promote::when_ready(context, &client, member.as_ref()).await?;
+                (id, "promoted in", after.header, after.members)
+            }
+            Member::Promote { member: None, wait: false } => {
+                return Err(Exit::BadArguments.because("expected a member's name or id, or --wait"));
+            }
+            Member::Promote { member: Some(member), wait: false } => {
+                let id = member.resolve(&client).await?;
                 let promoted = client.member_promote(id).await?;
                 (id, "promoted in", promoted.header, promoted.members)
             }
@@ -100,6 +124,16 @@ fn split(urls: &str) -> Result<impl Iterator<Item = &str>> {
     } else {
         Ok(urls.split(','))
     }
+}
+
+/// A member has no name until it has started and caught up.
+fn is_unstarted_learner(member: &pb::Member) -> bool {
+    member.is_learner && member.name.is_empty()
+}
+
+/// Whether the cause of a failed call may pass by itself, as an election or a restart does.
+fn may_pass(error: &retcd_client::Error) -> bool {
+    error.is_indefinite() || matches!(error, retcd_client::Error::Unreachable(_))
 }
 
 fn show_list(printer: Printer, list: &MemberListResponse) -> Result {
@@ -131,6 +165,12 @@ fn show_list(printer: Printer, list: &MemberListResponse) -> Result {
     let show = begin_output(printer, list.header, None, &list.members);
     let show = show.rows(&HEADINGS, &Vec::from_iter(list.members.iter().map(row))).fields(fields);
     show.message("etcdserverpb.MemberListResponse", list).end()
+}
+
+fn show_addition(printer: Printer, added: &MemberAddResponse, name: &str, peer_urls: &str) -> Result {
+    let show = begin_output(printer, added.header, added.member.as_ref(), &added.members);
+    let show = show.simple(|out| describe_addition(out, added, name, peer_urls));
+    show.message("etcdserverpb.MemberAddResponse", added).end()
 }
 
 fn describe_addition(out: &mut OutputBuffer, added: &MemberAddResponse, name: &str, peer_urls: &str) {
