@@ -4,6 +4,7 @@
 use std::io;
 
 use retcd_config::Url;
+use retcd_formats::LogIndex;
 
 /// Why a member did not start, or did not go on.
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +20,11 @@ pub(crate) enum ErrorCause {
     /// The start was refused. The text names the cause and the next step.
     #[error("{0}")]
     Refused(String),
+    #[error(
+        "the leader knows this member to have entry {commit}, but its log ends at {last}: the data dir is an \
+         old copy, or has lost writes. Under --rejoin, the member's next start replaces it"
+    )]
+    MustRejoin { commit: LogIndex, last: LogIndex },
     #[error("the system refused a thread or a socket: {0}")]
     System(#[from] io::Error),
 }
@@ -31,6 +37,18 @@ impl Error {
     /// Whether the member ended because it is no longer part of its cluster.
     pub fn is_removal(&self) -> bool {
         matches!(*self.0, ErrorCause::FatalError(retcd_core::FatalError::Removed))
+    }
+
+    /// Whether the member ended in order to replace itself, which it does when it is started again.
+    pub fn needs_rejoin(&self) -> bool {
+        matches!(*self.0, ErrorCause::MustRejoin { .. })
+    }
+
+    pub(crate) fn as_fatal(&self) -> Option<&retcd_core::FatalError> {
+        match &*self.0 {
+            ErrorCause::FatalError(fatal) => Some(fatal),
+            _ => None,
+        }
     }
 }
 

@@ -13,6 +13,7 @@
 //
 // - `member` starts and stops everything else, on behalf of `cli` (the program) or `embed` (the library).
 // - `bootstrap` recovers or creates the data dir, and `listeners` binds the ports.
+// - `rejoin` replaces a member whose data is lost, and `cluster_client` reaches other members' client ports.
 // - `runtime` drives the core's stages, which reach the disk and the peer transport.
 // - A client's request arrives in `http`, which answers plain HTTP itself and passes gRPC calls to `api`,
 //   where etcd's services are implemented on top of `runtime`. Both use `grpc` for messages and statuses.
@@ -27,12 +28,14 @@ mod background;
 mod bootstrap;
 #[doc(hidden)]
 pub mod cli;
+mod cluster_client;
 mod error;
 mod grpc;
 mod http;
 mod limits;
 mod listeners;
 mod member;
+mod rejoin;
 mod runtime;
 
 use error::Error;

@@ -20,10 +20,12 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::api::{self, Api};
 use crate::auth::TokenProvider;
 use crate::background::corruption::CorruptionChecker;
-use crate::bootstrap::{self, OpenedDataDir};
+use crate::bootstrap;
+use crate::cluster_client::ClusterClient;
 use crate::grpc::MeterOptions;
 use crate::http::{ClientRoutes, Grpc, MonitoringRoutes, PeerRoutes, WebRoutes};
 use crate::listeners::{self, ListenerGroup, Listeners, MemberTls};
+use crate::rejoin::{DataDirState, Rejoiner};
 use crate::runtime::{self, ExitReason, MemberHandle, RunningStages};
 use crate::{Error, background};
 
@@ -38,6 +40,7 @@ pub struct LocalMember {
     handle: MemberHandle,
     running: RunningStages,
     background_tasks: JoinSet<()>,
+    rejoiner: Rejoiner,
     /// What is needed to begin serving clients. It is `None` once the member is ready.
     pending_clients: Option<PendingClients>,
     grpc: Arc<Grpc>,
@@ -60,11 +63,14 @@ struct PendingClients {
 }
 
 impl LocalMember {
-    /// Recovers the data dir, and begins to answer peers and monitoring.
+    /// Recovers the data dir, and begins to answer peers and monitoring. Under `--rejoin`, a member whose
+    /// data is lost first waits, for however long, until its cluster lets it replace itself.
     pub async fn start(mut config: MemberConfig) -> Result<LocalMember, Error> {
         bootstrap::log_settings(&config);
         let mut tls = MemberTls::load(&config)?;
         let tokens = TokenProvider::load(&config)?;
+        let cluster_client = ClusterClient::new(&config)?;
+        let rejoiner = Rejoiner::new(&config, &cluster_client);
         let tracer = if config.enable_distributed_tracing {
             Some(Tracer::new(&config).map_err(Error::refused)?)
         } else {
@@ -72,16 +78,18 @@ impl LocalMember {
         };
         // The data dir is locked before the ports are bound, so that a second server on a live dir is told
         // who holds the dir, and not that a port is taken.
-        let opened = OpenedDataDir::new(&config).await?;
-        let is_restart = !opened.is_empty();
+        let dir_state = rejoiner.open_data_dir().await?;
+        let is_first_start = matches!(&dir_state, DataDirState::Usable(opened) if opened.is_empty());
         let listeners = Listeners::bind(&config)?;
-        // Discovery comes after the steps above, which can fail, since a registration cannot be withdrawn.
-        if opened.is_empty() && config.needs_discovery() {
+        // Discovery and a rejoin come after the steps above, which can fail, since neither a registration nor
+        // a removal can be withdrawn.
+        if is_first_start && config.needs_discovery() {
             bootstrap::discover(&mut config).await?;
             tls = MemberTls::load(&config)?;
         }
         let first_queries = PeerClient::new(listeners::peer_client(&config, &tls), QUERY_TIMEOUT);
-        let recovered = opened.recover(&config, &first_queries).await?;
+        let recovered = rejoiner.recover(dir_state, &config, &first_queries).await?;
+        let is_restart = !is_first_start && recovered.expected_members.is_empty();
         bootstrap::log_recovered(&recovered, &config, is_restart);
         let tls = tls.complete(&config)?;
         let listeners = listeners.secured(&tls);
@@ -134,6 +142,7 @@ impl LocalMember {
             handle,
             running,
             background_tasks,
+            rejoiner,
             pending_clients,
             grpc,
             stopping,
@@ -200,6 +209,7 @@ impl LocalMember {
             http_ports.serve(Arc::new(ClientRoutes { grpc: None, web: Some(web) }), &self.clients)?;
         }
         tracing::info!("ready to serve client requests");
+        self.background_tasks.spawn(self.rejoiner.clone().finish(self.handle.clone()));
         Ok(())
     }
 
@@ -208,7 +218,7 @@ impl LocalMember {
         let exit_reason = self.running.exit_reason().await;
         self.has_ended = !matches!(exit_reason, ExitReason::Removed);
         match exit_reason {
-            ExitReason::Fatal(fatal) => fatal.into(),
+            ExitReason::Fatal(fatal) => self.rejoiner.note_failure(&self.handle, fatal),
             ExitReason::Stopped | ExitReason::Removed => {
                 tracing::warn!(
                     error = "the member has been permanently removed from the cluster",

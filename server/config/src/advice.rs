@@ -71,6 +71,7 @@ impl MemberConfig {
                 "--compare-hashes and the gate CompactHashCheck are off"
             }
             "auto-defrag-delay" if !self.auto_defrag => "--auto-defrag is off",
+            "root-login-file" if !self.self_heal && !self.rejoin => "--self-heal and --rejoin are off",
             _ if flag.starts_with("distributed-tracing") && !self.enable_distributed_tracing => {
                 "--enable-distributed-tracing is off"
             }

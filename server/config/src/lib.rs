@@ -27,6 +27,7 @@ mod go_syntax;
 mod keys;
 mod kind;
 mod load;
+mod login;
 mod manual;
 mod names;
 mod resolve;
@@ -48,6 +49,7 @@ pub use go_syntax::{
 };
 pub use kind::parse_members;
 pub use load::parse;
+pub use login::RootLogin;
 pub use manual::{help, reference_page};
 pub use resolve::MEMORY_BUDGET_BYTES_MIN;
 pub use retcd_tls::{TlsSettings, TlsVersion};

@@ -79,6 +79,7 @@ impl MemberConfig {
         self.auto_defrag &= self.given("auto-defrag");
         self.compare_hashes &= self.given("compare-hashes");
         self.hand_over_on_stall &= self.given("hand-over-on-stall");
+        self.self_heal &= self.given("self-heal");
         if !self.given("scrub-interval") {
             self.scrub_interval = Duration::ZERO;
         }

@@ -229,6 +229,9 @@ settings! {
     compare_hashes: bool = SWITCH, "true", "Compare the members' hashes of each compaction even without the CompactHashCheck gate, raising no alarm; and after an entry that releases of etcd apply differently.";
     hand_over_on_stall: bool = SWITCH, "true", "Pass the lead on when the log's disk has not answered for an election timeout.";
     scrub_interval: Duration = TIME, "24h", "How often to check the db's structure, slowly and past the page cache; 0 never does.";
+    self_heal: bool = SWITCH, "true", "Replace a damaged db, or one that a majority contradicts, with a copy of a healthy member's.";
+    rejoin: bool = SWITCH, "false", "If the data dir is empty, or damaged beyond healing, replace this member in its cluster: remove its old id, set its files aside, join as a learner, and get promoted. It never founds a cluster.";
+    root_login_file: Option<PathBuf> = PATH, "", "A file with one line, NAME:PASSWORD, of a user with the root role. With auth on, --rejoin needs it, and so does healing from an etcd member.";
     memory_budget_bytes: u64 = QUOTA, "0", "Memory for large reads and answers, queued watch events, and proposals. 0 is a quarter of the cgroup's limit or of the machine's memory; a negative number lifts the limit.";
     max_connections: u64 = COUNT, "100000", "The most client connections. With 0, only the limit on open files counts.";
     max_watches: u64 = COUNT, "5000000", "The most watches, where each 256 bytes of their keys count as one more. 0 is no limit.";

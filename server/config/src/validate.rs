@@ -84,6 +84,10 @@ impl MemberConfig {
             "unknown --discovery-fallback {:?}; use exit",
             self.discovery_fallback
         );
+        require!(
+            !self.rejoin || !self.force_new_cluster,
+            "--rejoin never founds a cluster, and --force-new-cluster does; remove one of them"
+        );
         Ok(())
     }
 

@@ -46,7 +46,7 @@ impl MemberOrigin {
         config: &MemberConfig,
         queries: &PeerClient,
     ) -> Option<MemberOrigin> {
-        let is_joining = config.initial_cluster_state == ClusterState::Existing;
+        let is_joining = config.initial_cluster_state == ClusterState::Existing || config.rejoin;
         if is_joining || config.needs_discovery() || config.force_new_cluster {
             return None;
         }
@@ -217,7 +217,7 @@ async fn member_at<'a>(members: &'a [Member], peer_urls: &[String]) -> Option<&'
 }
 
 /// The version to act as when joining: the cluster's, if it has decided on one.
-async fn version_to_join(
+pub async fn version_to_join(
     peers: &[Member],
     pinned: Option<EtcdVersion>,
     queries: &PeerClient,

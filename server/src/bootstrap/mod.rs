@@ -20,7 +20,7 @@ use retcd_formats::{EtcdVersion, Member};
 use retcd_peer::PeerClient;
 use retcd_snap::SnapDir;
 
-pub use self::founding::{MemberOrigin, oldest_peer};
+pub use self::founding::{MemberOrigin, oldest_peer, version_to_join};
 pub use self::log_lines::{log_recovered, log_settings};
 use crate::Error;
 
@@ -65,6 +65,7 @@ pub fn settings(config: &MemberConfig) -> StageSettings {
         hurries_first_election: config.initial_election_tick_advance,
         pre_vote: config.pre_vote,
         hands_over_on_stall: config.hand_over_on_stall,
+        heals: config.self_heal,
         learners_max: config.max_learners as usize,
         snapshot_entries: config.snapshot_count,
         snapshot_gap: if config.given("snapshot-count") || config.etcd_defaults {
@@ -145,18 +146,23 @@ impl OpenedDataDir {
         self.plan.is_none()
     }
 
-    /// Creates the member if the dir has none, then repairs and replays its files.
-    pub async fn recover(self, config: &MemberConfig, queries: &PeerClient) -> Result<Recovered, Error> {
+    /// Creates the member if the dir has none, then repairs and replays its files. A new member has this
+    /// `origin`, or else the one that the settings describe.
+    pub async fn recover(
+        self,
+        mut origin: Option<MemberOrigin>,
+        config: &MemberConfig,
+        queries: &PeerClient,
+    ) -> Result<Recovered, Error> {
         let OpenedDataDir { dir, settings, mut plan } = self;
-        let mut origin = None;
+        let mut begins_again = false;
         if let Some(findings) = plan.as_ref().map(|plan| &plan.findings)
             && findings.has_never_participated
         {
             origin = MemberOrigin::find_again(findings.identity, config, queries).await;
+            begins_again = origin.is_some();
         }
-        if origin.is_some()
-            && let Some(unused) = plan.take()
-        {
+        if begins_again && let Some(unused) = plan.take() {
             tracing::info!("the first start was cut short before it had logged anything; beginning again");
             blocking(move || unused.discard_unused_log()).await?;
         }
@@ -250,7 +256,8 @@ fn log_findings(findings: &StartFindings, dir: &DataDir) {
     }
 }
 
-async fn blocking<T: Send + 'static>(
+/// Runs work on files away from the runtime's threads.
+pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, FatalError> + Send + 'static,
 ) -> Result<T, Error> {
     Ok(tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)??)

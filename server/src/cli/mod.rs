@@ -130,9 +130,20 @@ async fn report_suppressed_lines(log: ProcessLog) {
     }
 }
 
-/// Runs a member until it fails or a signal arrives, and then stops it. Returns the signal.
+/// Runs a member, and starts it again whenever it has ended in order to rejoin. Returns the signal that
+/// stopped it.
 async fn run_member(config: MemberConfig) -> Result<i32, Error> {
     let mut signals = Signals::new()?;
+    loop {
+        match run_member_once(config.clone(), &mut signals).await {
+            Err(error) if error.needs_rejoin() => tracing::warn!(%error, "starting the member again"),
+            ended => return ended,
+        }
+    }
+}
+
+/// Runs a member until it fails or a signal arrives, and then stops it. Returns the signal.
+async fn run_member_once(config: MemberConfig, signals: &mut Signals) -> Result<i32, Error> {
     let mut member = tokio::select! {
         started = LocalMember::start(config) => started?,
         signal = signals.next() => return Ok(signal),

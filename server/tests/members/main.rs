@@ -10,4 +10,5 @@ mod faults;
 mod hash_checks;
 mod leases;
 mod membership;
+mod replacing;
 mod space;

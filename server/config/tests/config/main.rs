@@ -2,6 +2,7 @@
 
 mod file;
 mod flags;
+mod login;
 mod manual;
 mod values;
 

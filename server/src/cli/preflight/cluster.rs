@@ -13,6 +13,7 @@ use super::peers::{self, PEERS};
 use super::{PreflightReport, calls};
 use crate::bootstrap::{self, MemberOrigin};
 use crate::listeners::{self, MemberTls};
+use crate::rejoin;
 
 const DATA: &str = "data";
 const VERSION: &str = "version";
@@ -28,7 +29,12 @@ pub async fn check(
     tls: Option<MemberTls>,
     report: &mut PreflightReport,
 ) -> Option<()> {
-    let findings = report.expect(DATA, inspect(config).await)?;
+    let inspected = inspect(config).await;
+    if let Some(warning) = warning_of_rejoin(&inspected, config) {
+        report.warn(DATA, warning);
+        return Some(());
+    }
+    let findings = report.expect(DATA, inspected)?;
     match &findings {
         Some(findings) => describe(findings, config, report),
         None => {
@@ -67,6 +73,23 @@ pub async fn check(
 
     check_restart(&findings?, config, &queries, report).await;
     Some(())
+}
+
+/// The warning for a dir on which a start under `--rejoin` may replace the member.
+fn warning_of_rejoin(
+    inspected: &Result<Option<StartFindings>, FatalError>,
+    config: &MemberConfig,
+) -> Option<String> {
+    match inspected {
+        Ok(None) if config.rejoin => Some(format!(
+            "{} holds no member, so under --rejoin a start would replace this one in its cluster",
+            config.data_dir.display()
+        )),
+        Err(error) if config.rejoin && rejoin::proves_damage(error) => Some(format!(
+            "{error}. Under --rejoin, a start would replace this member unless healing can mend it"
+        )),
+        _ => None,
+    }
 }
 
 /// Checks the version, the peers and the clients' calls for a member that already has data.

@@ -39,6 +39,7 @@ fn check_settings(config: &MemberConfig, warnings: &[String], report: &mut Prefl
         report.warn(TOPIC, warning);
     }
     report.expect(TOPIC, TokenProvider::load(config));
+    report.expect(TOPIC, config.root_login());
     if let Err(warning) = super::system::lock_memory(config) {
         report.warn(TOPIC, warning);
     }
