@@ -60,6 +60,13 @@ pub trait Disk: Debug + Send + Sync {
     /// Bytes that can still be written on the file system holding `path`.
     fn free_bytes(&self, path: &Path) -> Result<u64>;
 
+    /// Gives the file `from` the second name `to`, which must be new and in the same directory. The name is
+    /// durable after [`sync_dir`](Disk::sync_dir). Unless a disk implements this, it fails as unsupported.
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        let cause = format!("this disk cannot give it the second name {}", to.display());
+        Err(DiskError::io("link", from, io::Error::new(io::ErrorKind::Unsupported, cause)))
+    }
+
     /// Creates a directory and its missing parents, durably.
     fn create_dir_all(&self, path: &Path) -> Result<()> {
         if self.stat(path)?.is_none() {
@@ -90,6 +97,12 @@ pub trait File: Debug + Send + Sync {
     fn try_lock(&self, lock: Lock) -> Result<()>;
     /// The operating system's file, for mapping. `None` on a simulated disk.
     fn os_file(&self) -> Option<&std::fs::File>;
+
+    /// A number that tells this file from a copy of it, and from one that has since taken its name. Writes
+    /// and renames leave it as it is. `None` if the disk has no such number.
+    fn identity(&self) -> Result<Option<u64>> {
+        self.os_file().map(|file| os::identity_of(file, self.path())).transpose()
+    }
 
     /// A hint that bytes just written will be synced soon, so the device may as well begin.
     fn start_writeback(&self, offset: u64, len: u64) {

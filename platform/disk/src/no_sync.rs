@@ -34,6 +34,10 @@ impl<D: Disk> Disk for NoSync<D> {
         self.0.rename(from, to)
     }
 
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        self.0.link(from, to)
+    }
+
     fn remove_file(&self, path: &Path) -> Result<()> {
         self.0.remove_file(path)
     }
@@ -80,6 +84,10 @@ impl File for NoSync<Box<dyn File>> {
 
     fn try_lock(&self, lock: Lock) -> Result<()> {
         self.0.try_lock(lock)
+    }
+
+    fn identity(&self) -> Result<Option<u64>> {
+        self.0.identity()
     }
 
     fn os_file(&self) -> Option<&std::fs::File> {

@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::UNIX_EPOCH;
 
 use rustix::io::Errno;
 
@@ -60,6 +61,10 @@ impl Disk for OsDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         fs::rename(from, to).map_err(failed("rename", from))
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        fs::hard_link(from, to).map_err(failed("create the link", to))
     }
 
     fn remove_file(&self, path: &Path) -> Result<()> {
@@ -162,6 +167,15 @@ impl File for OsFile {
     fn os_file(&self) -> Option<&fs::File> {
         Some(&self.file)
     }
+}
+
+/// The inode number, mixed with the time of birth where the file system records it, because the number of a
+/// removed file is soon used again. The device is left out, since its number can change with a restart.
+pub(crate) fn identity_of(file: &fs::File, path: &Path) -> Result<u64> {
+    let metadata = file.metadata().map_err(failed("look at", path))?;
+    let birth = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let birth_nanos = birth.unwrap_or_default().as_nanos() as u64;
+    Ok(metadata.ino().rotate_left(32) ^ birth_nanos)
 }
 
 fn set_record_lock(file: &fs::File, kind: libc::c_int) -> nix::Result<libc::c_int> {

@@ -130,6 +130,10 @@ impl File for Uncached {
         self.refuse("lock")
     }
 
+    fn identity(&self) -> Result<Option<u64>> {
+        crate::os::identity_of(&self.file, &self.path).map(Some)
+    }
+
     fn os_file(&self) -> Option<&fs::File> {
         None
     }

@@ -36,6 +36,47 @@ fn files_and_directories_behave_alike() {
 }
 
 #[test]
+fn a_link_keeps_a_file_and_its_identity_when_another_takes_its_name() {
+    on_both_disks(|disk, root| {
+        let open = |name: &str| disk.open(&root.join(name), Access::Create).unwrap();
+        let identity = |name: &str| open(name).identity().unwrap().unwrap();
+        let first = identity("db");
+        open("db").write_all_at(b"first", 0).unwrap();
+        let link = || disk.link(&root.join("db"), &root.join("kept"));
+        link().unwrap();
+        assert_eq!(link().unwrap_err().kind(), ErrorKind::AlreadyExists);
+
+        let second = identity("new");
+        disk.rename(&root.join("new"), &root.join("db")).unwrap();
+        assert_ne!(first, second);
+        assert_eq!((identity("kept"), identity("db")), (first, second));
+        assert_eq!(open("kept").read_all(5).unwrap(), b"first");
+    });
+}
+
+#[test]
+fn rot_outlasts_a_sync_and_a_crash_and_grows_nothing() {
+    let disk = SimDisk::new();
+    let path = Path::new("/f");
+    let file = disk.open(path, Access::Create).unwrap();
+    disk.sync_dir("/".as_ref()).unwrap();
+    file.write_all_at(b"abc", 0).unwrap();
+    file.sync_data().unwrap();
+    file.write_all_at(b"def", 3).unwrap();
+
+    let changes = disk.changes();
+    disk.rot(path, 2, b"XY");
+    disk.rot(path, 5, b"Z and more");
+    disk.rot(path, u64::MAX, b"beyond");
+    disk.rot("/missing".as_ref(), 0, b"x");
+    assert_eq!(disk.changes(), changes);
+    assert_eq!(file.read_all(100).unwrap(), b"abXYeZ");
+    file.sync_data().unwrap();
+    disk.crash_losing_everything_unsynced();
+    assert_eq!(disk.open(path, Access::Read).unwrap().read_all(100).unwrap(), b"abXYeZ");
+}
+
+#[test]
 fn lock_families_ignore_each_other() {
     on_both_disks(|disk, root| {
         let open = || disk.open(&root.join("f"), Access::Create).unwrap();

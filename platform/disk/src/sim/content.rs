@@ -43,6 +43,22 @@ impl FileContent {
         self.unsynced.clear();
     }
 
+    /// Replaces bytes in every version of the file, so that neither a sync nor a crash brings the old ones
+    /// back.
+    pub fn rot(&mut self, offset: u64, bytes: &[u8]) {
+        self.visible.overwrite(offset, bytes);
+        self.durable.overwrite(offset, bytes);
+        for change in &mut self.unsynced {
+            let FileChange::Write { offset: written_at, bytes: written } = change else { continue };
+            let start = offset.max(*written_at);
+            let end = offset.saturating_add(bytes.len() as u64).min(*written_at + written.len() as u64);
+            if start < end {
+                let rotten = &bytes[(start - offset) as usize..(end - offset) as usize];
+                written[(start - *written_at) as usize..][..rotten.len()].copy_from_slice(rotten);
+            }
+        }
+    }
+
     /// Simulates a power cut. Each unsynced sector and resize survives with a probability that is drawn once
     /// for the file. Without `rng`, none survives.
     pub fn crash(&mut self, rng: Option<&mut Rng>) {
@@ -98,6 +114,14 @@ impl FileImage {
     /// The bytes up to the last one that is not zero.
     pub fn trimmed(&self) -> &[u8] {
         &self.head[..self.head.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+    }
+
+    /// Writes as much of `bytes` as lies within the file.
+    fn overwrite(&mut self, offset: u64, bytes: &[u8]) {
+        let count = self.size.saturating_sub(offset).min(bytes.len() as u64) as usize;
+        if count > 0 {
+            self.apply(&FileChange::Write { offset, bytes: bytes[..count].to_vec() });
+        }
     }
 
     fn apply(&mut self, change: &FileChange) {

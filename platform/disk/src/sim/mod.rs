@@ -100,6 +100,17 @@ impl SimDisk {
         machine.planned = None;
     }
 
+    /// Replaces some bytes of a file behind its users' backs, both as stored and as visible. This counts as
+    /// no change, and never grows the file: what lies beyond its end is ignored, and so is a missing file.
+    pub fn rot(&self, path: &Path, offset: u64, bytes: &[u8]) {
+        let mut machine = self.0.lock();
+        if let Ok(node) = machine.tree.find(path)
+            && let Ok(content) = machine.tree.content(node)
+        {
+            content.rot(offset, bytes);
+        }
+    }
+
     /// Loses power and restarts. The seed picks which unsynced sectors and names survive.
     pub fn crash(&self, seed: u64) {
         self.0.lock().restart(Some(&mut fastrand::Rng::with_seed(seed)));
@@ -221,6 +232,10 @@ impl Disk for SimDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.call("rename", from, |machine| machine.change()?.rename(from, to))
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        self.call("create the link", to, |machine| machine.change()?.link(from, to))
     }
 
     fn remove_file(&self, path: &Path) -> Result<()> {
@@ -346,6 +361,11 @@ impl File for SimFile {
             Ok(free)
         })?;
         if taken { Ok(()) } else { Err(DiskError::Locked { path: self.path.clone(), holder: None }) }
+    }
+
+    fn identity(&self) -> Result<Option<u64>> {
+        // The tree never drops an inode, so it never gives the same number twice.
+        self.call("look at", |_| Ok(Some(self.node as u64)))
     }
 
     fn os_file(&self) -> Option<&std::fs::File> {

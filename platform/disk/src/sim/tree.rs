@@ -125,6 +125,22 @@ impl DirTree {
         Ok(())
     }
 
+    pub fn link(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        if from.parent() != to.parent() {
+            return Err(ErrorKind::CrossesDevices.into());
+        }
+        let id = self.find(from)?;
+        // This fails for a directory.
+        self.content(id)?;
+        if self.find(to).is_ok() {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        self.dir(crate::parent_dir(to))?.change(|names| {
+            names.insert(name_of(to), id);
+        });
+        Ok(())
+    }
+
     /// Simulates a power cut. Each directory keeps a prefix of its unsynced changes, whatever the others
     /// keep. Without `rng`, nothing unsynced survives.
     pub fn crash(&mut self, mut rng: Option<&mut Rng>) {
