@@ -8,7 +8,7 @@ use crate::store::Pages;
 use crate::tree::{
     BucketId, DEPTH_MAX, Draft, Node, NodeLink, OpenBucket, TreeRoot, VisibleNodes, Visit, Walk,
 };
-use crate::{Cursor, Entry, Error, Iter, Result};
+use crate::{Cursor, DamagedRange, Entry, Error, Iter, Result};
 
 /// How many subtrees [`Bucket::split_keys`] wants in each range, to even out their sizes.
 const SUBTREES_PER_PART: usize = 16;
@@ -41,6 +41,38 @@ impl<'tx> Bucket<'tx> {
         let Some(found) = self.visible.find(self.root, key)? else { return Ok(None) };
         let entry = found.leaf.entry(found.index)?;
         Ok((!entry.is_bucket).then_some(entry.value))
+    }
+
+    /// Like [`get`](Bucket::get), but faster with checksums, since it verifies only the leaf.
+    ///
+    /// A damaged branch may lead to any leaf of the commit, so **no other bucket may hold the same key** with
+    /// another value. After a miss or any error it does a fully verified `get`, so damage never hides a key.
+    /// Without a memory map it is the same as `get`.
+    pub fn get_immutable(&self, key: &[u8]) -> Result<Option<&'tx [u8]>> {
+        match self.get_through_unverified_branches(key) {
+            Some(value) => Ok(Some(value)),
+            None => self.get(key),
+        }
+    }
+
+    #[inline(always)]
+    fn get_through_unverified_branches(&self, key: &[u8]) -> Option<&'tx [u8]> {
+        // A draft may have replaced the leaf that a damaged branch leads to.
+        if !self.visible.draft.is_blank() {
+            return None;
+        }
+        let TreeRoot::Linked(NodeLink::Stored(mut id)) = self.root else { return None };
+        for _ in 0..DEPTH_MAX {
+            let page = self.visible.pages.node_verified_if_leaf(id)?;
+            let node = Node::Stored(page);
+            if page.is_leaf() {
+                let index = node.search(key).ok()?.ok()?;
+                let entry = page.entry(index).ok()?;
+                return (!entry.is_bucket).then_some(entry.value);
+            }
+            id = page.child(node.child_for(key).ok()?);
+        }
+        None
     }
 
     /// The nested bucket `name`, or `None` if the name is missing or is that of a value.
@@ -80,6 +112,15 @@ impl<'tx> Bucket<'tx> {
         walk.damage = Some(Vec::new());
         self.visit_entries(&mut walk, each)?;
         Ok(walk.damage.unwrap_or_default())
+    }
+
+    /// The pages that [`salvage`](Bucket::salvage) steps over, in key order, each with the keys that may be
+    /// lost with it. Nested buckets are not entered.
+    pub fn damaged_ranges(&self) -> Result<Vec<DamagedRange>> {
+        let mut walk = Walk::new(self.visible);
+        walk.damage = Some(Vec::new());
+        walk.bucket(self.root, |_| Ok::<(), Error>(()))?;
+        Ok(walk.damaged_ranges)
     }
 
     fn visit_entries<E: From<Error>>(

@@ -15,9 +15,18 @@ pub(crate) struct PageUsage {
     /// The free pages, ascending.
     pub free: Vec<PageId>,
     /// The pages that are neither reachable nor on the stored freelist. They are wasted, but harmless.
-    leaked: Vec<PageId>,
+    pub leaked: Vec<PageId>,
     /// Where the freelist is stored, if it is.
     pub freelist: Option<PageRun>,
+}
+
+impl PageUsage {
+    /// The data pages that the commit does not reach, ascending.
+    pub fn unreached(&self) -> Vec<PageId> {
+        let mut ids: Vec<_> = self.free.iter().chain(&self.leaked).copied().collect();
+        ids.sort();
+        ids
+    }
 }
 
 /// A freelist that was read from the file.
@@ -28,9 +37,9 @@ struct StoredFreelist {
 }
 
 impl ReadTx {
-    /// Everything that is wrong with this commit's structure: a short file, bad page headers,
-    /// elements out of bounds or out of order, uneven trees, and pages that are reached twice, both
-    /// free and reachable, or neither. What lies below a damaged page is not looked at.
+    /// Everything that is wrong with this commit: a short file, pages that fail their checksums, bad page
+    /// headers, elements out of bounds or out of order, uneven trees, and pages that are reached twice, both
+    /// free and reachable, or neither. What continues a damaged page or lies below it is not looked at.
     pub fn check(&self) -> Vec<Problem> {
         let snapshot = &self.pages.snapshot;
         let mut walk = Walk::new(self.visible());
@@ -59,8 +68,8 @@ impl ReadTx {
         &self,
         reopen: impl FnOnce(&dyn File) -> Result<Box<dyn File>, DiskError>,
     ) -> Result<Vec<Problem>> {
-        let CommitSnapshot { file, meta, .. } = &*self.pages.snapshot;
-        let copy = CommitSnapshot::at(reopen(&**file)?.into(), *meta, Source::Pread)?;
+        let CommitSnapshot { file, meta, checksums, .. } = &*self.pages.snapshot;
+        let copy = CommitSnapshot::at(reopen(&**file)?.into(), *meta, Source::Pread, checksums.clone())?;
         Ok(ReadTx::new(copy.into()).check())
     }
 

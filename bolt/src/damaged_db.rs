@@ -7,7 +7,7 @@ use std::sync::Arc;
 use retcd_disk::{Access, Disk, File};
 
 use crate::page::{FileLocation, Header, Meta, PageId, read_at};
-use crate::store::{CommitSnapshot, file};
+use crate::store::{CommitSnapshot, MetaPages, file};
 use crate::{ReadTx, Result, Source};
 
 /// How many pages are looked at to tell the page size of a file that has lost both metas.
@@ -29,8 +29,8 @@ impl DamagedDb {
     /// guessed.
     pub fn open(disk: &dyn Disk, path: &Path) -> Result<DamagedDb> {
         let file: Arc<dyn File> = disk.open(path, Access::Read)?.into();
-        let page_size = match file::newest_meta(&*file) {
-            Ok(meta) => meta.page_size,
+        let page_size = match MetaPages::read(&*file) {
+            Ok(metas) => metas.newest.page_size,
             Err(_) => likeliest_page_size(&*file)?,
         };
         Ok(DamagedDb { file, page_size })
@@ -58,7 +58,7 @@ impl DamagedDb {
     }
 
     fn read(&self, meta: Meta) -> Result<ReadTx> {
-        Ok(ReadTx::new(Arc::new(CommitSnapshot::at(Arc::clone(&self.file), meta, Source::Pread)?)))
+        Ok(ReadTx::new(Arc::new(CommitSnapshot::at(Arc::clone(&self.file), meta, Source::Pread, None)?)))
     }
 }
 

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex};
 use retcd_disk::{Access, Disk, File, Lock, OsDisk, parent_dir};
 
+use crate::checksums::OpenedCommit;
 use crate::store::{CommitSnapshot, file};
 use crate::write::WriterState;
-use crate::{Error, Options, ReadTx, Result, Size, Source, WriteTx};
+use crate::{ChecksumFile, Error, Options, ReadTx, Result, Size, Source, WriteTx};
 
 /// An open database. Clones are handles to the same one, and the file is closed and unlocked once
 /// the last handle and the last transaction are gone.
@@ -37,7 +38,7 @@ enum WriterSlot {
 }
 
 impl Db {
-    /// Opens a file, altering no byte of an existing database.
+    /// Opens a file, altering no byte of an existing database, nor of its checksum file.
     ///
     /// Unless it is opened read-only, all its pages are checked first (see [`ReadTx::check`]):
     /// writing to a damaged tree would spread the damage.
@@ -56,19 +57,23 @@ impl Db {
         if options.lock {
             file.try_lock(lock)?;
         }
+        let mut is_new = false;
         if access == Access::Create {
-            file::initialise(&*file, options.page_size)?;
+            is_new = file::initialise(&*file, options.page_size)?;
             disk.sync_dir(parent_dir(path))?;
         }
         let may_change_under_us = options.read_only && !options.lock;
         let source = if options.lock { options.source } else { Source::Pread };
-        let snapshot = Arc::new(CommitSnapshot::open(file.clone(), source)?);
+        let opened = OpenedCommit::find(&*file, &options, is_new)?;
+        let snapshot =
+            CommitSnapshot::at(file.clone(), opened.metas.newest, source, opened.checksums.clone())?;
+        let snapshot = Arc::new(snapshot);
         if may_change_under_us {
             snapshot.copy_busy_pages();
         }
         let writer_slot = match access {
             Access::Read => WriterSlot::ReadOnly,
-            _ => WriterSlot::Vacant(Box::new(WriterState::new(&snapshot, options.store_freelist)?)),
+            _ => WriterSlot::Vacant(Box::new(WriterState::new(&snapshot, opened, options)?)),
         };
         Ok(Db(Arc::new(DbInner {
             file,
@@ -100,6 +105,20 @@ impl Db {
                 Err(Error::Poisoned { path: self.path().to_owned() })
             }
             WriterSlot::Taken => unreachable!("the wait ends only once the writer is no longer taken"),
+        }
+    }
+
+    /// Saves the checksums in `file`, now and with every later commit. Like [`Db::write`], it waits until no
+    /// write transaction is open. A failure shows in [`save_error`](crate::PageChecksums::save_error).
+    ///
+    /// # Panics
+    ///
+    /// If the database has no checksums (see [`ReadTx::checksums`]).
+    pub fn keep_checksums_in(&self, file: ChecksumFile) {
+        let checksums = self.newest().checksums.clone().expect("the database was opened with checksums");
+        match self.write() {
+            Ok(mut tx) => tx.keep_checksums_in(file),
+            Err(error) => checksums.set_save_error(Some(error.to_string())),
         }
     }
 

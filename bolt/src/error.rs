@@ -54,6 +54,17 @@ pub struct Problem {
     pub what: String,
 }
 
+/// A damaged page of a bucket, with the keys that its parent says it may hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DamagedRange {
+    /// What is wrong with the page.
+    pub problem: Problem,
+    /// The lowest key of the range. `None` if the page is the bucket's root, which has no parent.
+    pub from: Option<Vec<u8>>,
+    /// The first key after the range. `None` if the range goes on to the end of the bucket.
+    pub before: Option<Vec<u8>>,
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "at byte {} (page {}), {}", self.offset, self.page, self.what)

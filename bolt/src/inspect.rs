@@ -36,14 +36,14 @@ pub enum PageContent<'a> {
 }
 
 impl ReadTx {
-    /// Reads any page that begins with its own id. The two metas are read as they are in the file now, so
-    /// they may be newer than this transaction.
+    /// Reads any page that begins with its own id, without verifying its checksum. The two metas are read as
+    /// they are in the file now, so they may be newer than this transaction.
     pub fn page(&self, id: u64) -> Result<StoredPage<'_>> {
         let snapshot = &self.pages.snapshot;
         let id = PageId(id);
         let location = snapshot.location(id);
         if id >= PageId::FIRST_DATA {
-            return Ok(StoredPage { bytes: self.pages.read_uncached(id)?, location });
+            return Ok(StoredPage { bytes: self.pages.read_unverified(id)?, location });
         }
         let mut bytes = vec![0; snapshot.page_size()];
         snapshot.file.read_exact_at(&mut bytes, location.offset)?;

@@ -30,24 +30,44 @@
 //! # Damaged files
 //!
 //! Every offset and length in a page is checked before use, so damage gives an [`Error::Corrupt`]
-//! that says where it is. A file is checked in full before it is opened for writing. Pages carry no
-//! checksum, though: an altered value goes unnoticed. A read error under the map kills the process
-//! with `SIGBUS`; [`Source::Pread`] makes it an error instead.
+//! that says where it is. A file is checked in full before it is opened for writing.
+//!
+//! bbolt's format has no room for a checksum of a page. So by default an altered value goes unnoticed, and a
+//! read error under the map kills the process with `SIGBUS` ([`Source::Pread`] makes it an error instead).
+//! With [`Checksums`], which are kept outside the database, each page is verified whenever it is used, and
+//! both are an [`Error::Corrupt`] too.
+//!
+//! ```
+//! use retcd_bolt::{ChecksumFile, ChecksumOrigin, Checksums, Db, Options};
+//!
+//! # let dir = tempfile::tempdir().unwrap();
+//! let checksums = Checksums::File(ChecksumFile::at(dir.path().join("checksums")));
+//! let options = Options::default().create(true).checksums(checksums);
+//! let db = Db::open(dir.path().join("db"), options.clone())?;
+//! db.write()?.commit()?;
+//! drop(db);
+//!
+//! let tx = Db::open(dir.path().join("db"), options)?.read();
+//! assert_eq!(tx.checksums().expect("asked for above").origin(), ChecksumOrigin::Loaded);
+//! # Ok::<(), retcd_bolt::Error>(())
+//! ```
 
 #![warn(missing_docs)]
 
-// The layers, from the bottom up: `page` has the byte layouts, `store` finds a commit's pages in the file,
-// `tree` reads them as trees, and `write` changes those trees and commits them. The other modules are the
-// public API.
+// The layers, from the bottom up: `page` has the byte layouts, `store` finds a commit's pages in the file and
+// verifies them against `checksums`, `tree` reads them as trees, and `write` changes those trees and commits
+// them. The other modules are the public API.
 mod bucket;
 mod bucket_mut;
 mod check;
+mod checksums;
 mod compact;
 mod cursor;
 mod damaged_db;
 mod db;
 mod entry;
 mod error;
+mod hot_copy;
 mod inspect;
 mod limits;
 mod options;
@@ -61,14 +81,15 @@ mod write_tx;
 
 pub use bucket::{Bucket, BucketRoot};
 pub use bucket_mut::BucketMut;
+pub use checksums::{ChecksumFile, ChecksumOrigin, PageChecksums, RebuildCause};
 pub use cursor::{Cursor, Iter};
 pub use damaged_db::DamagedDb;
 pub use db::Db;
 pub use entry::Entry;
-pub use error::{Error, Problem, Result};
+pub use error::{DamagedRange, Error, Problem, Result};
 pub use inspect::{PageContent, StoredPage};
 pub use limits::{KEY_BYTES_MAX, VALUE_BYTES_MAX};
-pub use options::{Options, Source};
+pub use options::{Checksums, Options, Source};
 pub use read_tx::{ReadTx, Size};
 pub use retcd_disk::{Access, Disk, DiskError, File, Lock, OsDisk, Stat};
 pub use stats::Stats;

@@ -1,5 +1,7 @@
 //! The settings with which a database is opened.
 
+use crate::ChecksumFile;
+
 /// How to open a [`Db`](crate::Db). The default opens an existing file for writing.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -24,6 +26,28 @@ pub struct Options {
     ///
     /// This library has no use for the list, but it spares Go programs a walk of the whole file.
     pub store_freelist: bool,
+    /// Whether pages are verified, and where their checksums are kept. Off by default.
+    pub checksums: Checksums,
+}
+
+/// Whether each page has a checksum, against which it is verified at every use. The database's own file is
+/// the same either way.
+///
+/// The first memory map with checksums installs a handler for `SIGBUS`, which turns a read error under such a
+/// map into damage. It passes any other `SIGBUS` on to the handler that was there before.
+#[derive(Clone, Debug, Default)]
+pub enum Checksums {
+    /// Only the structure of a page is checked.
+    #[default]
+    Off,
+    /// The checksums are computed as the file is opened for writing, so they catch only later damage. A
+    /// read-only open does not read the whole file, and so has none.
+    InMemory,
+    /// The checksums are also saved with each commit, so they catch damage to a closed file too.
+    ///
+    /// If the checksum file is missing or damaged, or another program has written the database since, a
+    /// writable open computes the checksums anew, and a read-only open has none.
+    File(ChecksumFile),
 }
 
 /// Where transactions get their pages from.
@@ -46,6 +70,7 @@ impl Default for Options {
             source: Source::Map,
             page_size: None,
             store_freelist: true,
+            checksums: Checksums::Off,
         }
     }
 }
@@ -75,5 +100,9 @@ impl Options {
 
     pub fn store_freelist(self, store_freelist: bool) -> Options {
         Options { store_freelist, ..self }
+    }
+
+    pub fn checksums(self, checksums: Checksums) -> Options {
+        Options { checksums, ..self }
     }
 }

@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::page::PageId;
 use crate::store::{CommitSnapshot, Pages};
 use crate::tree::{Draft, NodeLink, TreeRoot, VisibleNodes};
-use crate::{Bucket, BucketRoot, Result};
+use crate::{Bucket, BucketRoot, PageChecksums, Result};
 
 /// The database as of one commit, for as long as this lives.
 ///
@@ -78,28 +77,9 @@ impl ReadTx {
         Size { total_bytes: self.size_bytes(), in_use_bytes: self.size_bytes() - unused_bytes }
     }
 
-    /// Reads part of a file that holds exactly this commit, as bbolt's hot backup would write it.
-    /// Fills `buf` unless the copy ends first, and returns the count.
-    ///
-    /// Free pages are copied as they are at that moment, so they may differ between two reads.
-    pub fn read_copy_at(&self, buf: &mut [u8], offset: u64) -> Result<usize> {
-        self.require_whole_file()?;
-        let CommitSnapshot { file, meta, .. } = &*self.pages.snapshot;
-        let len = meta.size_bytes().saturating_sub(offset).min(buf.len() as u64) as usize;
-        let buf = &mut buf[..len];
-        if len > 0 {
-            file.read_exact_at(buf, offset)?;
-        }
-        if offset < meta.offset_of(PageId::FIRST_DATA) {
-            // The file's own metas may describe later commits by now, so the copy gets this commit's.
-            let mut metas = Vec::new();
-            meta.encode(PageId(0), &mut metas);
-            meta.with_txid(meta.txid.saturating_sub(1)).encode(PageId(1), &mut metas);
-            let metas = &metas[offset as usize..];
-            let overlap = metas.len().min(len);
-            buf[..overlap].copy_from_slice(&metas[..overlap]);
-        }
-        Ok(len)
+    /// The checksums against which pages are verified. All transactions of a database share them.
+    pub fn checksums(&self) -> Option<&PageChecksums> {
+        self.pages.snapshot.checksums.as_deref()
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::store::{CommitSnapshot, Pages};
 use crate::tree::{BucketId, Draft};
 use crate::write::{Durability, Editor, WriterState};
-use crate::{Bucket, BucketMut, Db, Result};
+use crate::{Bucket, BucketMut, ChecksumFile, Db, Result};
 
 /// The one transaction that may change the database. Its changes stay in memory until
 /// [`commit`](WriteTx::commit), and dropping it forgets them.
@@ -81,6 +81,11 @@ impl WriteTx {
         self.db.publish(snapshot);
         self.writer = Some(writer);
         Ok(())
+    }
+
+    pub(crate) fn keep_checksums_in(&mut self, file: ChecksumFile) {
+        let writer = self.writer.as_mut().expect("only a commit takes the writer");
+        writer.keep_checksums_in(file, &self.pages.snapshot);
     }
 
     pub(crate) fn root_mut(&mut self) -> BucketMut<'_> {

@@ -1,7 +1,7 @@
 //! The meta page, which names a commit's root bucket, freelist and high-water mark.
 //!
-//! A commit takes effect when its meta is written. The meta is the only page with a checksum, so a torn write
-//! of it is noticed and the other meta is used.
+//! A commit takes effect when its meta is written. The meta is the only page that holds a checksum, so a torn
+//! write of it is noticed and the other meta is used.
 
 use std::ops::RangeInclusive;
 
@@ -96,6 +96,16 @@ impl Meta {
     /// The size of all pages below the high-water mark.
     pub fn size_bytes(&self) -> u64 {
         self.offset_of(self.high_water)
+    }
+
+    /// Whether fields that come from elsewhere than a meta page would pass [`Meta::decode`].
+    pub fn is_valid(&self) -> bool {
+        self.magic == MAGIC && self.version == VERSION && self.is_plausible()
+    }
+
+    /// The meta page that this commit writes.
+    pub fn page(&self) -> PageId {
+        PageId(self.txid % 2)
     }
 
     /// Whether the numbers are in the ranges that the rest of this crate's arithmetic relies on.

@@ -3,40 +3,83 @@
 
 use retcd_disk::File;
 
+use super::{UNREADABLE, is_device_error};
 use crate::page::{FileLocation, Meta, PageId, PageRun, encode_leaf, freelist};
 use crate::{Error, Result};
 
 pub(crate) const DEFAULT_PAGE_SIZE: u32 = 4096;
 
-/// Returns the valid meta with the higher transaction id. Which page holds a meta says nothing about its age,
-/// because hot copies break the rule that commits alternate between the two pages.
-pub(crate) fn newest_meta(file: &dyn File) -> Result<Meta> {
-    let flaw = match meta_at(file, 0)? {
-        Ok(first) => {
-            let second = second_meta(file, first.page_size)?;
-            return Ok(second.filter(|second| second.txid > first.txid).unwrap_or(first));
-        }
-        Err(flaw) => flaw,
-    };
-    // Where the second meta is depends on the page size, which was lost with the first.
-    for page_size in page_sizes() {
-        if let Some(second) = second_meta(file, page_size)? {
-            return Ok(second);
-        }
-    }
-    let start = FileLocation { path: file.path(), page: PageId(0), offset: 0 };
-    Err(match file.size()? {
-        0 => start.corrupt("the file is empty"),
-        _ => start.corrupt(format_args!("the first meta page {flaw}, and there is no valid second one")),
-    })
+/// What the two meta pages hold, of which at least one is valid.
+#[derive(Clone, Copy)]
+pub(crate) struct MetaPages {
+    /// The valid meta with the higher transaction id. Which page holds a meta says nothing about its age,
+    /// because hot copies break the rule that commits alternate between the two pages.
+    pub newest: Meta,
+    /// The meta of each page, or the rest of a sentence that begins "the meta page".
+    pages: [Result<Meta, &'static str>; 2],
 }
 
-/// Makes an empty file an empty database, and leaves any other database alone.
+impl MetaPages {
+    /// Fails if neither meta is valid.
+    pub fn read(file: &dyn File) -> Result<MetaPages> {
+        let flaw = match meta_at(file, 0)? {
+            Ok(first) => {
+                let second = second_meta(file, first.page_size)?;
+                let newest = second.ok().filter(|second| second.txid > first.txid).unwrap_or(first);
+                return Ok(MetaPages { newest, pages: [Ok(first), second] });
+            }
+            Err(flaw) => flaw,
+        };
+        // Where the second meta is depends on the page size, which was lost with the first.
+        for page_size in page_sizes() {
+            if let Ok(second) = second_meta(file, page_size)? {
+                return Ok(MetaPages { newest: second, pages: [Err(flaw), Ok(second)] });
+            }
+        }
+        let start = FileLocation { path: file.path(), page: PageId(0), offset: 0 };
+        Err(match file.size()? {
+            0 => start.corrupt("the file is empty"),
+            _ => start.corrupt(format_args!("the first meta page {flaw}, and there is no valid second one")),
+        })
+    }
+
+    /// What the page holds that does not hold `newest`.
+    pub fn other(&self) -> Result<Meta, &'static str> {
+        self.pages[self.other_page().0 as usize]
+    }
+
+    /// The page that does not hold `newest`. If both do, it is the one where that does not belong.
+    pub fn other_page(&self) -> PageId {
+        let home = self.newest.page();
+        if self.pages[home.0 as usize] == Ok(self.newest) { PageId(1 - home.0) } else { home }
+    }
+
+    /// The pages as the commit of `meta` leaves them.
+    pub fn after(mut self, meta: Meta) -> MetaPages {
+        self.pages[meta.page().0 as usize] = Ok(meta);
+        self.newest = meta;
+        self
+    }
+
+    /// Both pages, with zeros for one that is invalid.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for (id, page) in (0..).map(PageId).zip(self.pages) {
+            match page {
+                Ok(meta) => meta.encode(id, &mut bytes),
+                Err(_) => bytes.resize(bytes.len() + self.newest.page_size as usize, 0),
+            }
+        }
+        bytes
+    }
+}
+
+/// Makes an empty file an empty database, and leaves any other database alone. Returns whether it is new.
 ///
 /// The first meta is synced by itself before the rest. So a crash leaves either an empty file or a
 /// recognisable part of a new one, which the next call finishes. It never leaves a file that looks like a
 /// wiped database.
-pub(crate) fn initialise(file: &dyn File, page_size: Option<u32>) -> Result<()> {
+pub(crate) fn initialise(file: &dyn File, page_size: Option<u32>) -> Result<bool> {
     let page_size = page_size.unwrap_or(DEFAULT_PAGE_SIZE);
     if !page_sizes().any(|valid| valid == page_size) {
         return Err(Error::PageSize(page_size));
@@ -48,11 +91,12 @@ pub(crate) fn initialise(file: &dyn File, page_size: Option<u32>) -> Result<()> 
     } else if let Some(image) = unfinished_image(file)? {
         image
     } else {
-        return Ok(());
+        return Ok(false);
     };
     file.sync_data()?;
     file.write_all_at(&image, 0)?;
-    Ok(file.sync_data()?)
+    file.sync_data()?;
+    Ok(true)
 }
 
 /// If a crash interrupted the initialisation of this file, returns the bytes that it should hold.
@@ -80,16 +124,25 @@ fn initial_image(page_size: u32) -> Vec<u8> {
     image
 }
 
-/// The meta in page 1, if a valid one for this page size is there.
-fn second_meta(file: &dyn File, page_size: u32) -> Result<Option<Meta>> {
-    Ok(meta_at(file, page_size.into())?.ok().filter(|meta| meta.page_size == page_size))
+/// Reads the meta in page 1, which is valid only if it has this page size.
+fn second_meta(file: &dyn File, page_size: u32) -> Result<Result<Meta, &'static str>> {
+    Ok(match meta_at(file, page_size.into())? {
+        Ok(meta) if meta.page_size != page_size => Err("has another page size than the first"),
+        found => found,
+    })
 }
 
 /// Reads the meta at `offset`. The outer error is a failed read; the inner one says why the meta is invalid.
 pub(crate) fn meta_at(file: &dyn File, offset: u64) -> Result<Result<Meta, &'static str>> {
     let mut bytes = [0; Meta::BYTES];
-    let len = file.read_at(&mut bytes, offset)?;
-    Ok(Meta::decode(&bytes[..len]))
+    match file.read_at(&mut bytes, offset) {
+        Ok(len) => Ok(Meta::decode(&bytes[..len])),
+        Err(error) if is_device_error(&error) => {
+            let page = PageId(u64::from(offset > 0));
+            Err(FileLocation { path: file.path(), page, offset }.corrupt(UNREADABLE))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// The page sizes that a new file may have. bbolt looks for the second meta at these same offsets.

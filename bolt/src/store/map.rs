@@ -1,4 +1,4 @@
-//! The memory map and a prefetch hint: the only `unsafe` in the crate.
+//! The memory map and a prefetch hint. With `sigbus`, this is the only `unsafe` in the crate.
 //!
 //! A `&[u8]` promises that its bytes exist and do not change while it lives. The map as a whole
 //! keeps neither promise: it reaches past the end of the file, and commits rewrite free pages under
@@ -10,19 +10,29 @@
 //!   through the map, and pages that no live snapshot can reach. That rests on no page being
 //!   reachable twice, or both reachable and free, which is checked before the first write. A slice
 //!   borrows from its transaction, which keeps both the snapshot and the map alive. Hot copies,
-//!   which do read free pages, use `pread`.
+//!   which do read free pages, use `pread`. The unverified branches of `get_immutable` may name any page, so
+//!   it slices only those that the checksum table shows to be in use in its snapshot.
 //! - **Other processes leave them alone** if they honour the file's `flock`, as every bbolt does.
 //!   Without the lock there is no map. retcd shrinks a replaced file only once nobody has it open
 //!   or mapped. Nothing can stop a process that ignores the lock; that
 //!   is the assumption made by every program that maps a file, its own executable included.
+//! - **The device may break either promise.** The kernel can drop a page and read it again, and then get other
+//!   bytes or an error. After an error the process ends, unless there are checksums: then `sigbus` puts zeros
+//!   in the page's place, so that it still exists. A page is verified each time that it is sliced, which
+//!   leaves only the time for which that slice is held, when the page has just been used and is the last to
+//!   be dropped.
 //!
-//! What the bytes say is never trusted: everything above this module is safe code.
+//! What the bytes say is never trusted: everything above this module is safe code, and decodes a length or an
+//! offset into a value of its own before it checks and uses it.
 
 #![allow(unsafe_code)]
+
+use std::ops::Range;
 
 use memmap2::{MmapOptions, MmapRaw};
 use retcd_disk::{DiskError, File};
 
+use super::sigbus::MapGuard;
 use crate::Result;
 
 /// The smallest map that is made. Reserving address space costs nothing, whereas each new map must fault its
@@ -31,29 +41,39 @@ const RESERVED_BYTES_MIN: u64 = 1 << 26;
 
 const CACHE_LINE_BYTES: usize = 64;
 
-pub(super) struct Map(MmapRaw);
+pub(super) struct Map {
+    /// This comes first so that it is dropped first, while the addresses are still ours.
+    guard: Option<MapGuard>,
+    raw: MmapRaw,
+}
 
 impl Map {
     /// Maps the first `bytes` of the file, with room to grow. Returns `None` if the file's disk cannot map
-    /// files.
-    pub fn covering(file: &dyn File, bytes: u64) -> Result<Option<Map>> {
+    /// files. If the pages are verified, a read error leaves zeros in the map and does not end the process.
+    pub fn covering(file: &dyn File, bytes: u64, is_verified: bool) -> Result<Option<Map>> {
         let Some(os_file) = file.os_file() else { return Ok(None) };
         let reserved = bytes.saturating_mul(2).max(RESERVED_BYTES_MIN).try_into().unwrap_or(usize::MAX);
-        match MmapOptions::new().len(reserved).map_raw_read_only(os_file) {
-            Ok(map) => Ok(Some(Map(map))),
-            Err(cause) => Err(DiskError::io("map", file.path(), cause).into()),
-        }
+        let raw = MmapOptions::new().len(reserved).map_raw_read_only(os_file);
+        let raw = raw.map_err(|cause| DiskError::io("map", file.path(), cause))?;
+        // SAFETY: the guard is dropped before the map, and the module's comment says what zeros mean for it.
+        let guard = is_verified.then(|| unsafe { MapGuard::new(&raw) });
+        Ok(Some(Map { guard, raw }))
+    }
+
+    /// The offsets from the first to the last byte that a read error has replaced with zeros, if any has.
+    pub fn unreadable(&self) -> Option<Range<u64>> {
+        self.guard.as_ref()?.replaced()
     }
 
     #[inline]
     pub fn covers(&self, bytes: u64) -> bool {
-        bytes <= self.0.len() as u64
+        bytes <= self.raw.len() as u64
     }
 
     /// Prefetches the header of the page at `offset`, and as many elements as a typical leaf has.
     #[inline(always)]
     pub fn prefetch_head(&self, offset: u64) {
-        let page = self.0.as_ptr().wrapping_add(offset as usize);
+        let page = self.raw.as_ptr().wrapping_add(offset as usize);
         for line in 0..4 {
             prefetch(page.wrapping_add(line * CACHE_LINE_BYTES));
         }
@@ -68,7 +88,7 @@ impl Map {
         );
         // SAFETY: the range lies in the map, which outlives the slice. The module's comment argues
         // that the file holds these bytes and that they do not change.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr().add(offset as usize), len) }
+        unsafe { std::slice::from_raw_parts(self.raw.as_ptr().add(offset as usize), len) }
     }
 }
 

@@ -9,19 +9,26 @@ mod copies;
 pub(crate) mod file;
 mod map;
 mod pages;
+mod sigbus;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use retcd_disk::File;
+use retcd_disk::{DiskError, File};
 
 use self::copies::PageCopies;
+pub(crate) use self::file::MetaPages;
 use self::map::Map;
 pub(crate) use self::map::prefetch;
 pub(crate) use self::pages::Pages;
 use crate::page::{FileLocation, Meta, PageId};
-use crate::{Result, Source};
+use crate::{Error, PageChecksums, Result, Source};
+
+/// What a [`Problem`](crate::Problem) says of a page that was read, but is not what was written.
+pub(crate) const MISMATCH: &str = "the page does not match its checksum";
+/// What it says of a page that could not be read.
+pub(crate) const UNREADABLE: &str = "the device could not read the page";
 
 /// One commit. Its pages are not reused while anyone but the writer holds it.
 pub(crate) struct CommitSnapshot {
@@ -33,6 +40,9 @@ pub(crate) struct CommitSnapshot {
     /// How many pages are free, or will be once their readers are gone. A read-only database counts them only
     /// when asked.
     pub unused_pages: OnceLock<u64>,
+    /// The data pages that this commit does not reach, ascending, once a hot copy has had to find out.
+    pub unreached: OnceLock<Vec<PageId>>,
+    pub checksums: Option<Arc<PageChecksums>>,
     /// Tells this snapshot from every other in the process. Never written to the file.
     pub serial: u64,
     /// The file's path, kept here to spare every page access a virtual call.
@@ -42,21 +52,20 @@ pub(crate) struct CommitSnapshot {
 }
 
 impl CommitSnapshot {
-    /// The newest commit in the file.
-    pub fn open(file: Arc<dyn File>, source: Source) -> Result<CommitSnapshot> {
-        let meta = file::newest_meta(&*file)?;
-        CommitSnapshot::at(file, meta, source)
-    }
-
     /// The commit that `meta` describes.
-    pub fn at(file: Arc<dyn File>, meta: Meta, source: Source) -> Result<CommitSnapshot> {
+    pub fn at(
+        file: Arc<dyn File>,
+        meta: Meta,
+        source: Source,
+        checksums: Option<Arc<PageChecksums>>,
+    ) -> Result<CommitSnapshot> {
         let end = meta.high_water.min(PageId(file.size()? / u64::from(meta.page_size)));
         let map = match source {
-            Source::Map => Map::covering(&*file, meta.offset_of(end))?.map(Arc::new),
+            Source::Map => Map::covering(&*file, meta.offset_of(end), checksums.is_some())?.map(Arc::new),
             Source::Pread => None,
         };
         let path = file.path().into();
-        Ok(CommitSnapshot::new(file, path, meta, end, map))
+        Ok(CommitSnapshot::new(file, path, meta, end, map, checksums))
     }
 
     /// Copies the pages that commits replace most often, for a reader that has not locked the file.
@@ -65,16 +74,18 @@ impl CommitSnapshot {
         self.copies.get_or_init(|| copies);
     }
 
-    /// The next commit, whose pages are in the file. If they outgrew the map it gets a new one, and
-    /// readers of earlier commits keep theirs.
+    /// The next commit, whose pages are in the file. If they outgrew the map, or a read error has left zeros
+    /// in it, the commit gets a new one. Readers of earlier commits keep theirs.
     pub fn successor(&self, meta: Meta) -> Result<CommitSnapshot> {
+        let checksums = self.checksums.clone();
+        let has_read_error = self.require_no_read_error().is_err();
         let map = match &self.map {
-            Some(map) if !map.covers(meta.size_bytes()) => {
-                Map::covering(&*self.file, meta.size_bytes())?.map(Arc::new)
+            Some(map) if has_read_error || !map.covers(meta.size_bytes()) => {
+                Map::covering(&*self.file, meta.size_bytes(), checksums.is_some())?.map(Arc::new)
             }
             map => map.clone(),
         };
-        Ok(CommitSnapshot::new(self.file.clone(), self.path.clone(), meta, meta.high_water, map))
+        Ok(CommitSnapshot::new(self.file.clone(), self.path.clone(), meta, meta.high_water, map, checksums))
     }
 
     fn new(
@@ -83,12 +94,15 @@ impl CommitSnapshot {
         meta: Meta,
         end: PageId,
         map: Option<Arc<Map>>,
+        checksums: Option<Arc<PageChecksums>>,
     ) -> CommitSnapshot {
         CommitSnapshot {
             file,
             meta,
             end,
             unused_pages: OnceLock::new(),
+            unreached: OnceLock::new(),
+            checksums,
             serial: next_serial(),
             path,
             map,
@@ -105,6 +119,30 @@ impl CommitSnapshot {
     pub fn location(&self, page: PageId) -> FileLocation<'_> {
         FileLocation { path: &self.path, page, offset: self.meta.offset_of(page) }
     }
+
+    /// The error for a page in use that has failed verification. It also notes the page as known damage.
+    #[cold]
+    pub fn note_damage(&self, page: PageId, what: &str) -> Error {
+        let location = self.location(page);
+        if let Some(checksums) = &self.checksums {
+            checksums.note_damage(location.problem(what));
+        }
+        location.corrupt(what)
+    }
+
+    /// Fails, and notes the damage, if a read error has left zeros anywhere in the map.
+    pub fn require_no_read_error(&self) -> Result<()> {
+        match self.map.as_deref().and_then(Map::unreadable) {
+            Some(bytes) => Err(self.note_damage(PageId(bytes.start / self.page_size() as u64), UNREADABLE)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Whether the device has failed to read what it stores, which is damage. Other errors say nothing of the
+/// file.
+pub(crate) fn is_device_error(error: &DiskError) -> bool {
+    matches!(error, DiskError::Io { cause, .. } if cause.raw_os_error() == Some(libc::EIO))
 }
 
 fn next_serial() -> u64 {

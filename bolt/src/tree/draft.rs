@@ -4,12 +4,12 @@
 //! Stored pages are never edited. Copying a node into the draft notes its page as freed, and the commit
 //! writes the copy to a new page.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
 use super::{Arena, DraftSlot, NodeLink, SlotContent};
 use crate::Result;
-use crate::page::{BucketHeader, Page, PageRun};
+use crate::page::{BucketHeader, Page, PageId, PageRun};
 use crate::store::Pages;
 
 const DEFAULT_FILL_PERCENT: f64 = 0.5;
@@ -18,6 +18,8 @@ pub(crate) struct Draft {
     pub arena: Arena,
     /// The stored pages that the commit will no longer use.
     pub freed: Vec<PageRun>,
+    /// The first page of each node that has been copied. In a sound tree, only one link leads to a node.
+    copied: BTreeSet<PageId>,
     nodes: Vec<DraftNode>,
     /// The open buckets. Each comes after the bucket that holds it.
     buckets: Vec<OpenBucket>,
@@ -68,14 +70,19 @@ pub(crate) struct Finger {
 impl Draft {
     pub fn new(root: BucketHeader, arena: Arena) -> Draft {
         let buckets = vec![OpenBucket::new(NodeLink::Stored(root.root), root.sequence, None)];
-        Draft { arena, freed: Vec::new(), nodes: Vec::new(), buckets }
+        Draft { arena, freed: Vec::new(), copied: BTreeSet::new(), nodes: Vec::new(), buckets }
     }
 
     /// The empty draft, which all read transactions share.
     #[inline]
     pub fn blank() -> &'static Draft {
-        static BLANK: Draft =
-            Draft { arena: Arena::new(), freed: Vec::new(), nodes: Vec::new(), buckets: Vec::new() };
+        static BLANK: Draft = Draft {
+            arena: Arena::new(),
+            freed: Vec::new(),
+            copied: BTreeSet::new(),
+            nodes: Vec::new(),
+            buckets: Vec::new(),
+        };
         &BLANK
     }
 
@@ -157,6 +164,11 @@ impl Draft {
         let bytes = pages.read_uncached(id)?;
         let page = Page::parse(&bytes, pages.snapshot.location(id))?;
         let node = self.copy_page(&page)?;
+        pages.verify_again_after_read_error(id)?;
+        // This is what ends a cycle that damage has made since the file was opened.
+        if !self.copied.insert(id) {
+            return Err(page.location.corrupt("the page is reached twice"));
+        }
         self.freed.push(page.header.run());
         Ok(node)
     }

@@ -5,7 +5,7 @@
 
 use super::{DEPTH_MAX, Node, NodeLink, PageSet, TreeRoot, VisibleNodes, compare};
 use crate::page::{ELEMENT_BYTES, HEADER_BYTES, Page, PageId, PageRun};
-use crate::{Error, Result};
+use crate::{DamagedRange, Error, Result};
 
 pub(crate) struct Walk<'tx> {
     visible: VisibleNodes<'tx>,
@@ -13,6 +13,8 @@ pub(crate) struct Walk<'tx> {
     pub reached: PageSet,
     /// If set, damage is noted here and stepped over. Otherwise it ends the walk.
     pub damage: Option<Vec<Error>>,
+    /// The nodes that the walk has stepped over.
+    pub damaged_ranges: Vec<DamagedRange>,
 }
 
 /// A node that the walk has reached. Its elements are in bounds and in order.
@@ -40,7 +42,8 @@ struct Descent<'a, E> {
 
 impl<'tx> Walk<'tx> {
     pub fn new(visible: VisibleNodes<'tx>) -> Walk<'tx> {
-        Walk { visible, reached: PageSet::below(visible.pages.snapshot.end), damage: None }
+        let reached = PageSet::below(visible.pages.snapshot.end);
+        Walk { visible, reached, damage: None, damaged_ranges: Vec::new() }
     }
 
     /// Visits the nodes of one bucket, parents first.
@@ -74,6 +77,18 @@ impl<'tx> Walk<'tx> {
         }
     }
 
+    /// Like [`Walk::tolerate`], for a result that concerns the node with these bounds.
+    fn tolerate_node<T>(&mut self, result: Result<T>, bounds: NodeKeyBounds) -> Result<Option<T>> {
+        if let Err(Error::Corrupt { problem, .. }) = &result {
+            self.damaged_ranges.push(DamagedRange {
+                problem: problem.clone(),
+                from: bounds.low.map(<[u8]>::to_vec),
+                before: bounds.high.map(<[u8]>::to_vec),
+            });
+        }
+        self.tolerate(result)
+    }
+
     fn descend<E: From<Error>>(
         &mut self,
         root: TreeRoot,
@@ -84,14 +99,14 @@ impl<'tx> Walk<'tx> {
         let entered = self.visible.with_root(root, |node| {
             let at = Visit { node, link: root.link(), depth };
             let checked = self.check_node(&at, bounds, &mut descent.leaf_depth);
-            if self.tolerate(checked)?.is_none() {
+            if self.tolerate_node(checked, bounds)?.is_none() {
                 return Ok(());
             }
             (descent.visit)(&at)?;
             if node.is_leaf() { Ok(()) } else { self.descend_children(&at, bounds, descent) }
         });
         // The outer error is a failure to read this node. The inner one comes from the visitor or from below.
-        self.tolerate(entered)?.unwrap_or(Ok(()))
+        self.tolerate_node(entered, bounds)?.unwrap_or(Ok(()))
     }
 
     fn descend_children<E: From<Error>>(
@@ -106,8 +121,9 @@ impl<'tx> Walk<'tx> {
             let low = if is_stale { bounds.low } else { Some(node.key(index)?) };
             let high = if index + 1 < node.len() { Some(node.key(index + 1)?) } else { bounds.high };
             let child = node.child(index);
-            if self.tolerate(self.check_reference(node, index))?.is_some() {
-                self.descend(TreeRoot::Linked(child), depth + 1, NodeKeyBounds { low, high }, descent)?;
+            let child_bounds = NodeKeyBounds { low, high };
+            if self.tolerate_node(self.check_reference(node, index), child_bounds)?.is_some() {
+                self.descend(TreeRoot::Linked(child), depth + 1, child_bounds, descent)?;
             }
         }
         Ok(())

@@ -10,11 +10,15 @@ use std::sync::Arc;
 use super::extents::Extents;
 use crate::page::{PageId, PageRun};
 use crate::store::CommitSnapshot;
+use crate::tree::PageSet;
 
 #[derive(Default)]
 pub(super) struct Freelist {
     /// The pages that no commit with a reader can see, and that may therefore be written.
     free: Extents,
+    /// The pages that the newest commit does not use: the free, the pinned, and those that a commit under way
+    /// has taken.
+    unused: PageSet,
     /// Past commits that may have readers, oldest first.
     retired: Vec<RetiredCommit>,
     /// How many pages are in the `pinned` lists of `retired`.
@@ -42,9 +46,12 @@ struct PinnedRun {
 
 impl Freelist {
     /// A freelist of the pages in `free`, which must be ascending.
-    pub fn new(free: &[PageId]) -> Freelist {
+    pub fn new(free: &[PageId], high_water: PageId) -> Freelist {
         debug_assert!(free.is_sorted_by(|a, b| a < b), "the free pages ascend");
-        let mut freelist = Freelist::default();
+        let mut freelist = Freelist { unused: PageSet::below(high_water), ..Freelist::default() };
+        for &id in free {
+            freelist.unused.insert(id);
+        }
         for ids in free.chunk_by(|a, b| a.0 + 1 == b.0) {
             freelist.free.insert(PageRun { first: ids[0], count: ids.len() as u64 });
         }
@@ -72,21 +79,45 @@ impl Freelist {
         self.free.runs().chain(pinned.map(|pinned| pinned.run))
     }
 
+    /// Finds a page of `freed` that is unused already, or that occurs in two of its runs. Only a damaged tree
+    /// leads a commit to free such a page.
+    pub fn find_double_free(&self, freed: &[PageRun]) -> Option<PageId> {
+        let mut runs = freed.to_vec();
+        runs.sort_by_key(|run| run.first);
+        if let Some(pair) = runs.windows(2).find(|pair| pair[0].ids().end > pair[1].first.0) {
+            return Some(pair[1].first);
+        }
+        runs.into_iter().flat_map(PageRun::ids).map(PageId).find(|&id| self.unused.contains(id))
+    }
+
     /// Records the commit that follows `previous`. The pages that it freed stay pinned until `reclaim` finds
     /// that no reader can see them.
-    pub fn advance(&mut self, previous: Arc<CommitSnapshot>, allocated: &[PageRun], freed: &[PageRun]) {
+    pub fn advance(
+        &mut self,
+        previous: Arc<CommitSnapshot>,
+        high_water: PageId,
+        allocated: &[PageRun],
+        freed: &[PageRun],
+    ) {
         assert!(
             self.retired.last().is_none_or(|newest| newest.snapshot.meta.txid < previous.meta.txid),
             "commits are retired in the order of their transaction ids"
         );
+        self.unused.grow_to(high_water);
         let mut pinned = Vec::with_capacity(freed.len());
         for &run in freed {
             let birth = self.births.remove(&run.first).unwrap_or(0);
             pinned.push(PinnedRun { run, birth });
             self.pinned_pages += run.count;
+            for id in run.ids() {
+                self.unused.insert(PageId(id));
+            }
         }
         for run in allocated {
             self.births.insert(run.first, previous.meta.txid + 1);
+            for id in run.ids() {
+                self.unused.remove(PageId(id));
+            }
         }
         self.retired.push(RetiredCommit { snapshot: previous, pinned });
     }

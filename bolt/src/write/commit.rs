@@ -2,16 +2,20 @@
 //!
 //! The pages go where the last commit has nothing, so until the new meta is durable the old one
 //! describes a whole database. The first sync keeps the meta from overtaking the pages.
+//!
+//! Checksums that are kept in a file are saved and synced between that sync and the meta. So a durable record
+//! of a commit implies that its pages are durable, and a durable meta implies that its record is.
 
 use std::sync::Arc;
 
 use super::allocator::Freelist;
 use super::output::PageWriter;
 use super::spill::spill;
+use crate::checksums::{ChecksumLog, OpenedCommit};
 use crate::page::{PageId, PageRun, freelist};
-use crate::store::{CommitSnapshot, Pages};
+use crate::store::{CommitSnapshot, MetaPages, Pages};
 use crate::tree::{Arena, Draft};
-use crate::{ReadTx, Result};
+use crate::{ChecksumFile, Options, ReadTx, Result};
 
 /// The state that one write transaction hands to the next.
 pub(crate) struct WriterState {
@@ -20,8 +24,10 @@ pub(crate) struct WriterState {
     stores_freelist: bool,
     /// The pages in which the newest commit stored its freelist, if it did.
     stored_freelist: Option<PageRun>,
-    /// Whether the metas that the file had when it was opened have been written again and synced.
-    is_base_durable: bool,
+    /// The metas with which the file was opened, until they have been written again and synced.
+    base_metas: Option<MetaPages>,
+    /// `None` if the database has no checksums.
+    checksum_log: Option<ChecksumLog>,
 }
 
 /// A commit whose pages are in the file, but not its meta.
@@ -39,20 +45,38 @@ pub(crate) enum Durability {
 }
 
 impl WriterState {
-    /// Checks the whole file, and learns its free pages from that.
-    pub fn new(snapshot: &Arc<CommitSnapshot>, stores_freelist: bool) -> Result<WriterState> {
+    /// Checks the whole file, and learns from that its free pages, and its checksums if they are rebuilt.
+    pub fn new(
+        snapshot: &Arc<CommitSnapshot>,
+        opened: OpenedCommit,
+        options: Options,
+    ) -> Result<WriterState> {
         let page_usage = ReadTx::new(snapshot.clone()).page_usage()?;
+        // Otherwise the zeros that stand in for an unreadable page could be given a checksum.
+        snapshot.require_no_read_error()?;
+        let mut checksum_log = None;
+        if let Some(checksums) = opened.checksums {
+            checksums.finish_opening(&snapshot.meta, &page_usage.unreached());
+            checksum_log = Some(ChecksumLog::new(checksums, opened.recent_metas, options.checksums));
+        }
         // A writer that was killed may have left writes that are visible but not yet durable.
         snapshot.file.sync_data()?;
-        let freelist = Freelist::new(&page_usage.free);
+        let freelist = Freelist::new(&page_usage.free, snapshot.meta.high_water);
         snapshot.unused_pages.get_or_init(|| freelist.unused_pages());
         Ok(WriterState {
             spare_arena: Arena::new(),
             freelist,
-            stores_freelist,
+            stores_freelist: options.store_freelist,
             stored_freelist: page_usage.freelist,
-            is_base_durable: false,
+            base_metas: Some(opened.metas),
+            checksum_log,
         })
+    }
+
+    /// Saves the checksums of the commit `newest` in `file`, and those of later commits too.
+    pub fn keep_checksums_in(&mut self, file: ChecksumFile, newest: &CommitSnapshot) {
+        let log = self.checksum_log.as_mut().expect("the database was opened with checksums");
+        log.move_to(file, &*newest.file);
     }
 
     /// Writes the draft's pages. A failure here does no harm: no meta refers to those pages, and the freelist
@@ -82,14 +106,13 @@ impl WriterState {
     ///
     /// If the previous writer's last sync failed, Linux still shows its meta and treats it as written,
     /// although it may not be on the device. Reusing the pages which that commit freed would then destroy the
-    /// older commit, which a power cut falls back to.
-    fn make_base_durable(&mut self, CommitSnapshot { file, meta, .. }: &CommitSnapshot) -> Result<()> {
-        if !self.is_base_durable {
-            let mut metas = vec![0; meta.offset_of(PageId::FIRST_DATA) as usize];
-            file.read_exact_at(&mut metas, 0)?;
-            file.write_all_at(&metas, 0)?;
-            file.sync_data()?;
-            self.is_base_durable = true;
+    /// older commit, which a power cut falls back to. The same holds for a meta that the open took from the
+    /// checksum file, which is written here for the first time.
+    fn make_base_durable(&mut self, base: &CommitSnapshot) -> Result<()> {
+        if let Some(metas) = &self.base_metas {
+            base.file.write_all_at(&metas.encode(), 0)?;
+            base.file.sync_data()?;
+            self.base_metas = None;
         }
         Ok(())
     }
@@ -110,16 +133,22 @@ impl WriterState {
             (PageId::FIRST_DATA..meta.high_water).contains(&meta.root.root),
             "the root is a data page below the high-water mark"
         );
-        let page = PageId(meta.txid % 2);
+        let page = meta.page();
         let mut bytes = Vec::new();
         meta.encode(page, &mut bytes);
         let sync = || if durability == Durability::Synced { file.sync_data() } else { Ok(()) };
         sync()?;
+        if let Some(log) = &mut self.checksum_log {
+            log.save_commit(&**file, meta, &allocated, durability == Durability::Synced);
+        }
         file.write_all_at(&bytes, meta.offset_of(page))?;
         sync()?;
 
         self.stored_freelist = stored_freelist;
-        self.freelist.advance(previous.clone(), &allocated, &freed);
+        if let Some(checksums) = &snapshot.checksums {
+            checksums.advance(meta, &allocated, &freed);
+        }
+        self.freelist.advance(previous.clone(), meta.high_water, &allocated, &freed);
         snapshot.unused_pages.get_or_init(|| self.freelist.unused_pages());
         Ok(snapshot)
     }
@@ -135,6 +164,10 @@ fn write_draft(
     let mut meta = pages.snapshot.meta;
     meta.txid += 1;
     meta.root = spill(pages, draft, output)?;
+    if let Some(id) = output.freelist.find_double_free(&draft.freed) {
+        let location = pages.snapshot.location(id);
+        return Err(location.corrupt("the page is reached twice, or is both free and reachable"));
+    }
     let stored_freelist = if stores_freelist { Some(write_freelist(&draft.freed, output)?) } else { None };
     meta.set_freelist(stored_freelist.map(|run| run.first));
     meta.high_water = output.high_water;

@@ -123,6 +123,15 @@ impl Editor<'_> {
         Ok(existed)
     }
 
+    /// The error for a `flaw` in the draft. The stored pages were sound when the file was opened, and edits
+    /// keep them so, so one has changed since. A draft does not know which, and so names the root.
+    #[cold]
+    pub(super) fn damaged_since_open(&self, flaw: &str) -> Error {
+        let snapshot = &self.pages.snapshot;
+        let what = format!("a page below this root was damaged after the file was opened: {flaw}");
+        snapshot.location(snapshot.meta.root.root).corrupt(what)
+    }
+
     /// The leaf that was last edited, if `key` surely belongs in it.
     #[inline]
     fn leaf_at_finger(&self, key: &[u8]) -> Option<NodeId> {

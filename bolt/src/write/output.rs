@@ -70,11 +70,26 @@ impl<'a> PageWriter<'a> {
     pub fn flush(&mut self) -> Result<()> {
         if !self.buffer.is_empty() {
             assert!(self.buffer.len().is_multiple_of(self.base.page_size()), "only whole pages are written");
-            self.base.file.write_all_at(&self.buffer, self.buffer_offset)?;
+            self.write_buffer()?;
             if self.buffer.len() >= BUFFER_BYTES {
                 self.base.file.start_writeback(self.buffer_offset, self.buffer.len() as u64);
             }
             self.buffer.clear();
+        }
+        Ok(())
+    }
+
+    /// Writes the buffered pages and notes their checksums. A page has none while it is being written, which
+    /// tells a hot copy that it is free.
+    fn write_buffer(&self) -> Result<()> {
+        let page_size = self.base.page_size();
+        let first = PageId(self.buffer_offset / page_size as u64);
+        if let Some(checksums) = &self.base.checksums {
+            checksums.forget(PageRun { first, count: (self.buffer.len() / page_size) as u64 });
+        }
+        self.base.file.write_all_at(&self.buffer, self.buffer_offset)?;
+        if let Some(checksums) = &self.base.checksums {
+            checksums.compute(first, &self.buffer);
         }
         Ok(())
     }

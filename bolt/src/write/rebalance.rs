@@ -28,7 +28,7 @@ impl Editor<'_> {
         if self.draft[parent].is_leaf {
             return Ok(());
         }
-        self.join_split_nodes(parent);
+        self.join_split_nodes(parent)?;
         let mut index = 0;
         while let Some(slot) = self.draft[parent].slots.get(index) {
             if let NodeLink::Draft(child) = slot.child() {
@@ -46,7 +46,7 @@ impl Editor<'_> {
     }
 
     /// Undoes the splits that edits have made among the children of `parent`.
-    fn join_split_nodes(&mut self, parent: NodeId) {
+    fn join_split_nodes(&mut self, parent: NodeId) -> Result<()> {
         let mut slots = std::mem::take(&mut self.draft[parent].slots);
         // The slots that remain are moved to the front, and `kept` counts them.
         let mut kept = 0;
@@ -58,7 +58,7 @@ impl Editor<'_> {
             {
                 self.draft[right].is_split_off = false;
                 if let NodeLink::Draft(left) = slots[kept - 1].child() {
-                    self.join(left, right);
+                    self.join(left, right)?;
                     continue;
                 }
             }
@@ -67,22 +67,27 @@ impl Editor<'_> {
         }
         slots.truncate(kept);
         self.draft[parent].slots = slots;
+        Ok(())
     }
 
     fn merge_with_next(&mut self, parent: NodeId, index: usize) -> Result<()> {
         let left = self.draft.editable_child(self.pages, parent, index)?;
         let right = self.draft.editable_child(self.pages, parent, index + 1)?;
-        self.join(left, right);
+        self.join(left, right)?;
         self.draft[parent].slots.remove(index + 1);
         self.draft[parent].has_shrunk = true;
         Ok(())
     }
 
     /// Moves all the elements of `right` to the end of `left`.
-    fn join(&mut self, left: NodeId, right: NodeId) {
+    fn join(&mut self, left: NodeId, right: NodeId) -> Result<()> {
+        if self.draft[left].is_leaf != self.draft[right].is_leaf {
+            return Err(self.damaged_since_open("a leaf has a branch beside it"));
+        }
         let slots = std::mem::take(&mut self.draft[right].slots);
         self.draft[left].slots.extend(slots);
         self.draft[left].has_shrunk |= self.draft[right].has_shrunk;
+        Ok(())
     }
 
     /// Whether a node must be merged with a sibling. A node that has lost no element is merged only if it is

@@ -7,7 +7,9 @@ use super::edit::Editor;
 use super::output::PageWriter;
 use crate::page::{self, BucketHeader, ELEMENTS_MAX, HEADER_BYTES, PageId, PageRun};
 use crate::store::Pages;
-use crate::tree::{Arena, BucketId, Draft, DraftSlot, NodeId, NodeLink, SlotContent, fits_in, stored_bytes};
+use crate::tree::{
+    Arena, BucketId, Draft, DraftSlot, NodeId, NodeLink, SlotContent, compare, fits_in, stored_bytes,
+};
 use crate::{Error, Result};
 
 /// A split leaves at least this many elements before it, and at least one more than this after it.
@@ -49,6 +51,7 @@ impl Editor<'_> {
         let header = BucketHeader { root: page, sequence: self.state().sequence };
         page::append(value, header);
         if is_inline {
+            self.require_ascending(&self.draft[root].slots)?;
             encode(&self.draft.arena, &self.draft[root].slots, NodeKind::Leaf, BucketHeader::INLINE, value);
         }
         Ok(header)
@@ -122,9 +125,19 @@ impl Editor<'_> {
         if u32::try_from(bytes).is_err() {
             return Err(Error::LeafSize(bytes));
         }
+        self.require_ascending(slots)?;
         let run = output.allocate(bytes);
         output.write(run, |out| encode(&self.draft.arena, slots, kind, run, out))?;
         Ok(run.first)
+    }
+
+    fn require_ascending(&self, slots: &[DraftSlot]) -> Result<()> {
+        let arena = &self.draft.arena;
+        if slots.is_sorted_by(|a, b| compare(arena.key(a), arena.key(b)).is_lt()) {
+            Ok(())
+        } else {
+            Err(self.damaged_since_open("its keys are out of order"))
+        }
     }
 }
 
@@ -149,11 +162,6 @@ fn first_piece_len(slots: &[DraftSlot], page_size: usize, fill_bytes: usize) -> 
 fn encode(arena: &Arena, slots: &[DraftSlot], kind: NodeKind, run: PageRun, out: &mut Vec<u8>) {
     assert!(slots.len() <= ELEMENTS_MAX, "a node has no more elements than its header can count");
     assert!(kind == NodeKind::Leaf || !slots.is_empty(), "a branch has children");
-    // The stored pages were found in order when the file was opened, and edits keep that order.
-    debug_assert!(
-        slots.is_sorted_by(|a, b| arena.key(a) < arena.key(b)),
-        "the keys of a written node ascend"
-    );
     let start = out.len();
     if kind == NodeKind::Leaf {
         page::encode_leaf(run, slots.iter().map(|slot| arena.entry(slot)), out);

@@ -191,6 +191,52 @@ fn no_mutation_of_a_real_file_panics_hangs_or_is_written_to_unless_sound() {
     });
 }
 
+#[test]
+fn a_commit_that_meets_damage_from_after_the_open_fails_before_its_meta() {
+    let sample = Sample::new();
+    let Sample { root, branch, leaf, .. } = sample;
+    let first_key = leaf + 16 + usize::from(sample.bytes[leaf + 10]) * 16;
+    // Page 3 was the root of the new file, and is free now.
+    let cases = [
+        (sample.with(child_field(branch, 1), &id(leaf)), "reached twice"),
+        (sample.with(child_field(branch, 0), &id(root)), "reached twice"),
+        (sample.with(leaf + 12, &[1]), "reached twice"),
+        (sample.with(child_field(branch, 0), &id(3 * PAGE)), "both free and reachable"),
+        (sample.with(first_key, &[1]), "out of order"),
+    ];
+    for (bytes, words) in cases {
+        let disk = disk_holding(&sample.bytes);
+        let db = open_sim(&disk, Options::default()).unwrap();
+        disk.rot(DB.as_ref(), 0, &bytes);
+        let error = fill(&db, 3..15, b"new").unwrap_err();
+        assert!(matches!(error, Error::Corrupt { .. }) && error.to_string().contains(words), "{error}");
+        assert!(bytes_on(&disk)[..2 * PAGE] == sample.bytes[..2 * PAGE]);
+    }
+}
+
+#[test]
+fn no_mutation_after_the_open_makes_a_commit_panic() {
+    let sample = Sample::new();
+    for_seeds(60, |rng| {
+        let disk = disk_holding(&sample.bytes);
+        let db = open_sim(&disk, Options::default()).unwrap();
+        for _ in 0..3 {
+            let page = [sample.root, sample.branch, sample.leaf + rng.usize(..4) * PAGE][rng.usize(..3)];
+            disk.rot(DB.as_ref(), (page + 8 + rng.usize(..8) * 4) as u64, &[rng.u8(..8)]);
+        }
+        for _ in 0..3 {
+            let mut tx = db.write().unwrap();
+            let Ok(Some(mut bucket)) = tx.bucket(b"b") else { return };
+            // Errors are expected here. Only a panic is a failure.
+            for number in 0..rng.u32(..60) {
+                _ = bucket.delete(&number.to_be_bytes());
+            }
+            _ = bucket.put(&rng.u32(..400).to_be_bytes(), b"new");
+            _ = tx.commit();
+        }
+    });
+}
+
 /// Whether every way of reading worked. Each is tried whatever became of the others.
 fn read_everything(bucket: Bucket, levels: u32) -> bool {
     let mut is_readable = bucket.stats().is_ok() & bucket.split_keys(4).is_ok();

@@ -1,6 +1,9 @@
 //! The library through its public API, as one test program.
 
 mod api;
+mod checksums;
+mod checksums_file;
+mod checksums_unreadable;
 mod crashes;
 mod damage;
 mod model;
@@ -10,7 +13,7 @@ mod space;
 use std::ops::Range;
 use std::path::Path;
 
-use retcd_bolt::{Db, Options, Result};
+use retcd_bolt::{ChecksumOrigin, Db, Options, ReadTx, Result};
 use retcd_disk::{Access, Disk, SimDisk};
 
 const DB: &str = "/db";
@@ -36,6 +39,38 @@ fn fill(db: &Db, numbers: Range<u32>, value: &[u8]) -> Result<()> {
         bucket.put(&number.to_be_bytes(), value)?;
     }
     tx.commit()
+}
+
+/// The values in the bucket `b`.
+fn values(tx: &ReadTx) -> Result<Vec<Vec<u8>>> {
+    let mut values = Vec::new();
+    for entry in tx.bucket(b"b")?.unwrap().iter() {
+        values.push(entry?.value.to_vec());
+    }
+    Ok(values)
+}
+
+/// The values in the bucket `b` of a file that must be sound.
+fn values_in(bytes: &[u8]) -> Vec<Vec<u8>> {
+    values(&open_sim(&disk_holding(bytes), Options::default()).unwrap().read()).unwrap()
+}
+
+/// Where in the file the bucket `b` has the key for `number`.
+fn offset_of(db: &Db, number: u32) -> u64 {
+    db.read().bucket(b"b").unwrap().unwrap().locate(&number.to_be_bytes()).unwrap().unwrap()
+}
+
+fn origin(db: &Db) -> ChecksumOrigin {
+    db.read().checksums().unwrap().origin()
+}
+
+/// A hot copy, read in pieces of this size.
+fn copy_of(tx: &ReadTx, piece_bytes: usize) -> Result<Vec<u8>> {
+    let mut copy = vec![0xff; tx.size_bytes() as usize];
+    for (number, piece) in copy.chunks_mut(piece_bytes).enumerate() {
+        assert_eq!(tx.read_copy_at(piece, (number * piece_bytes) as u64)?, piece.len());
+    }
+    Ok(copy)
 }
 
 fn bytes_on(disk: &SimDisk) -> Vec<u8> {

@@ -16,6 +16,7 @@ mod apply;
 mod authority;
 mod certificate;
 mod chain;
+mod checksums;
 mod files;
 mod network;
 mod text;
@@ -32,8 +33,9 @@ pub struct FuzzTarget {
     pub accepts: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [FuzzTarget; 16] = [
+pub const TARGETS: [FuzzTarget; 17] = [
     files::PAGES,
+    checksums::PAGE_CHECKSUMS,
     files::FRAMES,
     files::SNAP,
     files::V2_STORE,
