@@ -16,11 +16,11 @@
 //!   Without the lock there is no map. retcd shrinks a replaced file only once nobody has it open
 //!   or mapped. Nothing can stop a process that ignores the lock; that
 //!   is the assumption made by every program that maps a file, its own executable included.
-//! - **The device may break either promise.** The kernel can drop a page and read it again, and then get other
-//!   bytes or an error. After an error the process ends, unless there are checksums: then `sigbus` puts zeros
-//!   in the page's place, so that it still exists. A page is verified each time that it is sliced, which
-//!   leaves only the time for which that slice is held, when the page has just been used and is the last to
-//!   be dropped.
+//! - **The device may break either promise.** The kernel can drop a page and read it again, and then get
+//!   other bytes or an error. After an error the process ends, unless there are checksums: then `sigbus` puts
+//!   zeros in the page's place, so that it still exists. A page is verified each time that it is sliced,
+//!   which leaves only the time for which that slice is held, when the page has just been used and is the
+//!   last to be dropped.
 //!
 //! What the bytes say is never trusted: everything above this module is safe code, and decodes a length or an
 //! offset into a value of its own before it checks and uses it.
