@@ -13,11 +13,11 @@ use httlib_huffman::DecoderSpeed;
 use http::uri::Authority;
 use tokio::io::{AsyncRead, ReadBuf};
 
-const PREFACE_BYTES: usize = 24;
-const FRAME_HEAD_BYTES: usize = 9;
+pub(crate) const PREFACE_BYTES: usize = 24;
+pub(crate) const FRAME_HEAD_BYTES: usize = 9;
 /// h2 closes the connection on a larger frame, so such a frame is not buffered or rewritten.
 const PAYLOAD_BYTES_MAX: usize = 16 << 10;
-const HEADERS: u8 = 1;
+pub(crate) const HEADERS: u8 = 1;
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
 /// The index of `:authority` in HPACK's static table.

@@ -1,18 +1,22 @@
 //! The `grpc-message` and `grpc-timeout` headers, which the member and the gRPC proxy must both write and
-//! read as Go does.
+//! read as Go does. The one gRPC response that a listener makes by itself is here too.
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode};
 use tokio::time::Instant;
 
 /// Go's words for a call whose deadline has passed.
 pub const DEADLINE_EXCEEDED: &str = "context deadline exceeded";
+/// The message for a call that was still waiting when its gate closed.
+pub const INTERRUPTED: &str = "etcdserver: this member has stopped serving; a write may still take effect";
 
 /// The ASCII bytes that are escaped in a message. All bytes outside ASCII are escaped too.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 const TIMEOUT_DIGITS_MAX: usize = 8;
+const UNAVAILABLE: &str = "14";
 
 /// The value of `grpc-message`. As in Go, no more is escaped than must be, since some clients match the raw text.
 pub fn message_header(message: &[u8]) -> HeaderValue {
@@ -43,6 +47,17 @@ pub fn deadline(timeout: &HeaderValue) -> Result<Option<Instant>, String> {
             "malformed grpc-timeout: {timeout:?} is not up to 8 digits and one of H, M, S, m, u, n"
         )),
     }
+}
+
+/// The response with [`INTERRUPTED`]. It means Unavailable both in gRPC and in plain HTTP.
+pub(crate) fn interrupted_response() -> Response<()> {
+    let mut response = Response::new(());
+    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers.insert("grpc-status", HeaderValue::from_static(UNAVAILABLE));
+    headers.insert("grpc-message", message_header(INTERRUPTED.as_bytes()));
+    response
 }
 
 fn parse_timeout(text: &[u8]) -> Option<Duration> {

@@ -15,6 +15,11 @@ pub trait Handler: Send + Sync + 'static {
     fn handle(&self, request: Request<Body>, remote: &Remote) -> impl Future<Output = Response<Body>> + Send;
 }
 
+/// An extension for a response that has no body. It says that the request has had no effect, and may be sent
+/// to another server. Over HTTP/2, the stream is then reset with REFUSED_STREAM in place of the response.
+#[derive(Clone, Copy, Debug)]
+pub struct RefusedStream;
+
 /// The other end of a connection.
 #[derive(Clone, Debug, Default)]
 pub struct Remote {

@@ -5,6 +5,7 @@ use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -13,13 +14,13 @@ use h2::server::SendResponse;
 use h2::{Reason, SendStream};
 use http::Response;
 use http_body::Body as _;
-use tokio::time::timeout;
+use tokio::time::{Sleep, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::body::BodyKind;
 use crate::cork::Corked;
 use crate::peeked::Peeked;
-use crate::{Body, Handler, Remote, ServeOptions, keepalive};
+use crate::{Body, ConnectionGate, Handler, RefusedStream, Remote, ServeOptions, grpc, keepalive};
 
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 8 << 20;
@@ -30,13 +31,40 @@ const HEADER_BYTES_MAX: u32 = 64 << 10;
 /// By default h2 closes a connection after 20 calls that are cancelled before it has handed them over. A busy
 /// client whose deadline passes cancels many more.
 const CANCELLED_UNSEEN_MAX: usize = 16 << 10;
+/// How long the responses that have begun may take to end, once the connection's gate has closed. The
+/// connection is then cut, which every gRPC client reports as Unavailable.
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(2);
 
+/// The response that a request is owed. If this is dropped before its time, the client is told that the call
+/// was interrupted. So a closing gate can fail the calls that wait, and none of them has to watch the gate.
+struct OwedResponse {
+    respond: SendResponse<Bytes>,
+    is_owed: bool,
+}
+
+/// A response whose head has been sent, and whose body is still to come in pieces.
+struct BegunResponse {
+    stream: SendStream<Bytes>,
+    body: Body,
+}
+
+impl Drop for OwedResponse {
+    fn drop(&mut self) {
+        if self.is_owed {
+            let end_of_stream = true;
+            _ = self.respond.send_response(grpc::interrupted_response(), end_of_stream);
+        }
+    }
+}
+
+/// `ending` is cancelled when the listener stops, or when `gate` closes.
 pub(crate) async fn serve<H: Handler>(
     io: Peeked,
     remote: &Remote,
     handler: &H,
     options: ServeOptions,
-    stopping: &CancellationToken,
+    ending: &CancellationToken,
+    gate: Option<&ConnectionGate>,
 ) -> io::Result<()> {
     let builder = h2_builder(options.streams_max);
     let (io, cork) = Corked::pair(io);
@@ -47,26 +75,53 @@ pub(crate) async fn serve<H: Handler>(
         let Some((interval, patience)) = options.ping else { return pending().await };
         keepalive::until_silent(pings, interval, patience, || cork.last_heard()).await;
     });
-    let mut stop = pin!(stopping.cancelled());
-    let mut is_stopping = false;
+    let mut end = pin!(ending.cancelled());
+    let mut is_ending = false;
+    // This is set once the gate has closed.
+    let mut drain_timer: Option<Pin<Box<Sleep>>> = None;
     let mut calls = FuturesUnordered::new();
+    let mut bodies = FuturesUnordered::new();
     poll_fn(|context| {
-        if !is_stopping && stop.as_mut().poll(context).is_ready() {
-            is_stopping = true;
+        if !is_ending && end.as_mut().poll(context).is_ready() {
+            is_ending = true;
             connection.graceful_shutdown();
+            if gate.is_some_and(|gate| !gate.is_stopping()) {
+                drain_timer = Some(Box::pin(sleep(DRAIN_TIME_MAX)));
+            }
         }
+        if let Some(timer) = &mut drain_timer
+            && timer.as_mut().poll(context).is_ready()
+        {
+            return Poll::Ready(Err(io::Error::other("its gate has closed, and it did not end by itself")));
+        }
+        let is_shut_out = drain_timer.is_some();
         loop {
-            advance_all(&mut calls, context);
+            while let Some(BegunResponse { stream, body }) = advance_calls(&mut calls, context) {
+                bodies.push(send_in_pieces(stream, body));
+            }
+            if is_shut_out && !calls.is_empty() {
+                // Each call fails as its `OwedResponse` is dropped.
+                calls.clear();
+            }
+            if !bodies.is_empty() {
+                while let Poll::Ready(Some(_ended_or_reset)) = bodies.poll_next_unpin(context) {}
+            }
             // Polling for new requests also encodes the frames that the calls have queued.
             let mut is_idle = true;
             while let Poll::Ready(accepted) = connection.poll_accept(context) {
-                let Some((request, respond)) = accepted.transpose().map_err(io::Error::other)? else {
+                let Some((request, mut respond)) = accepted.transpose().map_err(io::Error::other)? else {
                     return Poll::Ready(Ok(()));
                 };
-                let request = request.map(|body| Body(BodyKind::Http2(body)));
-                calls.push(answer(handler.handle(request, remote), respond, remote));
-                // The call starts at once, while its state is still in the processor's cache.
-                advance_all(&mut calls, context);
+                if is_shut_out {
+                    respond.send_reset(Reason::REFUSED_STREAM);
+                } else {
+                    let handled = handler.handle(request.map(|body| Body(BodyKind::Http2(body))), remote);
+                    calls.push(answer(handled, OwedResponse { respond, is_owed: true }, remote));
+                    // The call starts at once, while its state is still in the processor's cache.
+                    while let Some(BegunResponse { stream, body }) = advance_calls(&mut calls, context) {
+                        bodies.push(send_in_pieces(stream, body));
+                    }
+                }
                 is_idle = false;
             }
             if is_idle {
@@ -81,9 +136,17 @@ pub(crate) async fn serve<H: Handler>(
     .await
 }
 
-/// Runs the calls that can go on, and drops those that have ended or were reset.
-fn advance_all(calls: &mut FuturesUnordered<impl Future>, context: &mut Context<'_>) {
-    while let Poll::Ready(Some(_ended)) = calls.poll_next_unpin(context) {}
+/// Runs the calls that can go on, until one has begun a streamed response or none can.
+fn advance_calls(
+    calls: &mut FuturesUnordered<impl Future<Output = Result<Option<BegunResponse>, h2::Error>>>,
+    context: &mut Context<'_>,
+) -> Option<BegunResponse> {
+    while let Poll::Ready(Some(answered)) = calls.poll_next_unpin(context) {
+        if let Ok(Some(begun)) = answered {
+            return Some(begun);
+        }
+    }
+    None
 }
 
 fn h2_builder(streams_max: u32) -> h2::server::Builder {
@@ -102,37 +165,40 @@ fn h2_builder(streams_max: u32) -> h2::server::Builder {
     builder
 }
 
-/// Runs the handler for one request and sends its response. The handler is dropped if the client resets the
-/// stream.
+/// Runs the handler for one request and sends its response, but for a streamed body, which is returned. The
+/// handler is dropped if the client resets the stream.
 async fn answer(
     handled: impl Future<Output = Response<Body>>,
-    mut respond: SendResponse<Bytes>,
+    mut owed: OwedResponse,
     remote: &Remote,
-) -> Result<(), h2::Error> {
-    let (mut stream, body) = {
-        let _busy = remote.connection_permit.begin_request();
-        let mut handled = pin!(handled);
-        let response = poll_fn(|context| match handled.as_mut().poll(context) {
-            Poll::Ready(response) => Poll::Ready(Ok(response)),
-            Poll::Pending => respond.poll_reset(context).map(|reset| Err(reset_error(reset))),
-        });
-        let (head, body) = response.await?.into_parts();
-        let is_empty = body.is_end_stream();
-        let stream = respond.send_response(Response::from_parts(head, ()), is_empty)?;
-        if is_empty {
-            return Ok(());
-        }
-        (stream, body)
-    };
+) -> Result<Option<BegunResponse>, h2::Error> {
+    let _busy = remote.connection_permit.begin_request();
+    let mut handled = pin!(handled);
+    let response = poll_fn(|context| match handled.as_mut().poll(context) {
+        Poll::Ready(response) => Poll::Ready(Ok(response)),
+        Poll::Pending => owed.respond.poll_reset(context).map(|reset| Err(reset_error(reset))),
+    });
+    let response = response.await;
+    owed.is_owed = false;
+    let (head, body) = response?.into_parts();
+    let is_empty = body.is_end_stream();
+    if is_empty && head.extensions.get::<RefusedStream>().is_some() {
+        owed.respond.send_reset(Reason::REFUSED_STREAM);
+        return Ok(None);
+    }
+    let mut stream = owed.respond.send_response(Response::from_parts(head, ()), is_empty)?;
+    if is_empty {
+        return Ok(None);
+    }
     match body.0 {
         BodyKind::Buffered { data, trailers } => {
             stream.send_data(remote.unsent.count(data), trailers.is_none())?;
             if let Some(trailers) = trailers {
                 stream.send_trailers(trailers)?;
             }
-            Ok(())
+            Ok(None)
         }
-        kind => send_in_pieces(stream, Body(kind)).await,
+        kind => Ok(Some(BegunResponse { stream, body: Body(kind) })),
     }
 }
 

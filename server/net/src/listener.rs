@@ -16,7 +16,9 @@ use tokio_util::task::TaskTracker;
 
 use crate::connection::AcceptedConnection;
 use crate::socket::Io;
-use crate::{Admission, ConnectionPermit, Handler, ServeOptions, SocketOptions, TlsOptions, connection};
+use crate::{
+    Admission, ConnectionGate, ConnectionPermit, Handler, ServeOptions, SocketOptions, TlsOptions, connection,
+};
 
 /// The pause after a failed accept. When file descriptors have run out, trying again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
@@ -29,6 +31,7 @@ pub struct Listener {
     options: SocketOptions,
     tls: Option<TlsOptions>,
     admission: Option<Arc<Admission>>,
+    gate: Option<ConnectionGate>,
 }
 
 enum BoundSocket {
@@ -66,7 +69,7 @@ impl Listener {
             }
             BoundSocket::Tcp(listener)
         };
-        Ok(Listener { url, bound, options: options.clone(), tls: None, admission: None })
+        Ok(Listener { url, bound, options: options.clone(), tls: None, admission: None, gate: None })
     }
 
     /// A listener whose URL asks for TLS must be given this before it serves.
@@ -76,6 +79,11 @@ impl Listener {
 
     pub fn with_admission(self, admission: &Arc<Admission>) -> Listener {
         Listener { admission: Some(Arc::clone(admission)), ..self }
+    }
+
+    /// The gate must come from the [`Shutdown`] under which the listener will serve.
+    pub fn with_gate(self, gate: &ConnectionGate) -> Listener {
+        Listener { gate: Some(gate.clone()), ..self }
     }
 
     /// The listener's URL. If its port was 0, it has the port that the system chose.
@@ -119,8 +127,13 @@ impl Listener {
                 };
                 let admitted = admit(io, self.admission.as_deref(), &url, options.endpoint).await;
                 let Some((io, connection_permit)) = admitted else { continue };
-                let accepted =
-                    AcceptedConnection { io, address, connection_permit, url: Some(Arc::clone(&url)) };
+                let accepted = AcceptedConnection {
+                    io,
+                    address,
+                    connection_permit,
+                    url: Some(Arc::clone(&url)),
+                    gate: self.gate.clone(),
+                };
                 shutdown.serve(accepted, self.tls.clone(), &handler, options);
             }
         };
@@ -175,8 +188,14 @@ impl Shutdown {
         [&self.begun, &self.forced].map(|token| token.clone().drop_guard())
     }
 
-    /// A connection to `handler` that never leaves this process. It is served on the current runtime.
-    pub fn connect_in_memory<H: Handler>(&self, handler: &Arc<H>) -> DuplexStream {
+    /// A gate for some of the listeners that this stops.
+    pub fn new_gate(&self) -> ConnectionGate {
+        ConnectionGate::new(self.begun.clone())
+    }
+
+    /// A connection to `handler` that never leaves this process. It is served on the current runtime, behind
+    /// `gate`.
+    pub fn connect_in_memory<H: Handler>(&self, handler: &Arc<H>, gate: &ConnectionGate) -> DuplexStream {
         let (near, far) = tokio::io::duplex(IN_MEMORY_BUFFER_BYTES);
         self.serve(
             AcceptedConnection {
@@ -184,6 +203,7 @@ impl Shutdown {
                 address: None,
                 connection_permit: ConnectionPermit::default(),
                 url: None,
+                gate: Some(gate.clone()),
             },
             None,
             handler,
@@ -200,9 +220,12 @@ impl Shutdown {
         options: ServeOptions,
     ) {
         // Each connection gets child tokens, so that polling them takes no lock that connections share.
-        let begun = self.begun.child_token();
+        let ending = match &accepted.gate {
+            Some(gate) => gate.next_closing(),
+            None => self.begun.child_token(),
+        };
         let forced = self.forced.child_token();
-        let served = connection::serve(accepted, tls, Arc::clone(handler), options, begun);
+        let served = connection::serve(accepted, tls, Arc::clone(handler), options, ending);
         self.tasks.spawn(forced.run_until_cancelled_owned(served));
     }
 }

@@ -49,6 +49,17 @@ impl Peeked {
         let rewriter = start.starts_with(HTTP2_START).then(|| Box::new(AuthorityRewriter::new()));
         Ok(Peeked { io: Rewound { start: start.freeze(), rest: io }, rewriter })
     }
+
+    /// Adds the next bytes that arrive to [`Peeked::start`]. Dropping the future loses nothing.
+    pub async fn peek_more(&mut self) -> io::Result<()> {
+        let mut arrived = [0; 512];
+        let len = self.io.rest.read(&mut arrived).await?;
+        if len == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        self.io.start = [&self.io.start[..], &arrived[..len]].concat().into();
+        Ok(())
+    }
 }
 
 impl AsyncRead for Peeked {
