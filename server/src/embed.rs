@@ -102,7 +102,8 @@ impl Config {
 }
 
 impl Starting {
-    /// Waits, for however long, until the member has caught up with a quorum of its cluster.
+    /// Waits, for however long, until the member has caught up with a quorum of its cluster. One that has
+    /// found its db damaged is first healed.
     pub async fn ready(mut self) -> Result<Server, Error> {
         self.0.member.ready().await?;
         Ok(self.0)
@@ -130,7 +131,8 @@ impl Server {
         starting.ready().await
     }
 
-    /// A client whose calls never leave the process. Like any other, it must log in if auth is on.
+    /// A client whose calls never leave the process. Like any other, it must log in if auth is on, and it is
+    /// refused while the member is fenced.
     pub fn client(&self) -> Client {
         self.client_builder().connect_lazily().expect("the default settings are valid")
     }

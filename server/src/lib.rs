@@ -18,6 +18,7 @@
 // - A client's request arrives in `http`, which answers plain HTTP itself and passes gRPC calls to `api`,
 //   where etcd's services are implemented on top of `runtime`. Both use `grpc` for messages and statuses.
 // - `auth` finds out who makes a call.
+// - `healing` lets the core compare the member with its peers, and fetch a db from one.
 // - `background` holds the periodic jobs, and `limits` shares out memory and cores.
 
 pub mod embed;
@@ -31,6 +32,7 @@ pub mod cli;
 mod cluster_client;
 mod error;
 mod grpc;
+mod healing;
 mod http;
 mod limits;
 mod listeners;

@@ -2,7 +2,11 @@
 //!
 //! [`LocalMember::start`] recovers the data dir and serves peers and metrics. [`LocalMember::ready`] waits
 //! until the member has caught up, and only then serves clients. [`LocalMember::stop`] shuts down cleanly.
+//!
+//! A member that is fenced before it is ready serves its client ports at once, so that it can say why. Their
+//! gate stays closed until it has been healed and has caught up.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +27,7 @@ use crate::background::corruption::CorruptionChecker;
 use crate::bootstrap;
 use crate::cluster_client::ClusterClient;
 use crate::grpc::MeterOptions;
+use crate::healing::{DbRequestTokens, HealingSource, ServerHealingHost};
 use crate::http::{ClientRoutes, Grpc, MonitoringRoutes, PeerRoutes, WebRoutes};
 use crate::listeners::{self, ListenerGroup, Listeners, MemberTls};
 use crate::rejoin::{DataDirState, Rejoiner};
@@ -41,7 +46,7 @@ pub struct LocalMember {
     running: RunningStages,
     background_tasks: JoinSet<()>,
     rejoiner: Rejoiner,
-    /// What is needed to begin serving clients. It is `None` once the member is ready.
+    /// What is needed to begin serving clients. It is `None` once the client ports are served.
     pending_clients: Option<PendingClients>,
     grpc: Arc<Grpc>,
     stopping: CancellationToken,
@@ -95,18 +100,21 @@ impl LocalMember {
         let listeners = listeners.secured(&tls);
         let peer_client = listeners::peer_client(&config, &tls);
         let queries = PeerClient::new(peer_client.clone(), QUERY_TIMEOUT);
-        let (handle, running) = runtime::launch(recovered, &config, peer_client)?;
+        let clients = Shutdown::default();
+        let (handle, running) = runtime::launch(recovered, &config, peer_client, clients.new_gate())?;
         log_acting_version(&handle);
 
         let stopping = CancellationToken::new();
-        let clients = Shutdown::default();
         let peers = Shutdown::default();
         let closes_ports = [&clients, &peers].map(Shutdown::when_dropped);
         let api = Api::new(&handle, &queries, &config, tokens, stopping.clone());
+        let db_request_tokens = DbRequestTokens::default();
         let peer_routes = PeerRoutes {
             handle: handle.clone(),
             leases: api.leases.clone(),
             members: Arc::clone(&api.members),
+            healing_source: Arc::new(HealingSource::new(&handle, &queries)),
+            db_request_tokens: db_request_tokens.clone(),
             query_runtime: Handle::current(),
         };
         {
@@ -117,7 +125,13 @@ impl LocalMember {
         let monitoring = Arc::new(MonitoringRoutes::new(&handle, &config, listeners.connection_limits, tls));
         listeners.metrics.serve(Arc::clone(&monitoring), &clients)?;
         tracing::info!("local-member-id" = %handle.id(), "now serving peer/client/metrics");
-        let background_tasks = background::start(&handle, &queries, &config);
+        let healing_host = ServerHealingHost {
+            handle: handle.clone(),
+            queries: queries.clone(),
+            cluster_client,
+            tokens: db_request_tokens,
+        };
+        let background_tasks = background::start(&handle, &queries, healing_host, &config);
 
         let meter = MeterOptions {
             times_handling: config.metrics == "extensive",
@@ -134,8 +148,8 @@ impl LocalMember {
         let pending_clients = Some(PendingClients {
             config,
             queries,
-            ports: listeners.clients,
-            http_ports: listeners.client_http,
+            ports: listeners.clients.behind(&handle.gate),
+            http_ports: listeners.client_http.behind(&handle.gate),
             web,
         });
         Ok(LocalMember {
@@ -169,36 +183,53 @@ impl LocalMember {
     pub fn in_memory_dialer(&self) -> impl Fn() -> Option<DuplexStream> + Clone + Send + Sync + use<> {
         let grpc = Arc::downgrade(&self.grpc);
         let clients = self.clients.clone();
+        let gate = self.handle.gate.clone();
         let runtime = Handle::current();
         move || {
             let _on_client_runtime = runtime.enter();
-            Some(clients.connect_in_memory(&grpc.upgrade()?))
+            Some(clients.connect_in_memory(&grpc.upgrade()?, &gate))
         }
     }
 
-    /// Waits, for however long, until the member has caught up with its cluster; then serves clients.
+    /// Waits, for however long, until the member has caught up with its cluster and is not fenced; then
+    /// serves clients.
     pub async fn ready(&mut self) -> Result<(), Error> {
         let Some(PendingClients { config, queries, .. }) = &self.pending_clients else { return Ok(()) };
         let handle = self.handle.clone();
         let config = config.clone();
         let queries = queries.clone();
-        let catch_up = async {
-            if config.gate(Gate::InitialCorruptCheck) && handle.state().view.revision() > Revision::FIRST {
+        let mut catch_up = pin!(async {
+            // A fenced member's data is about to be replaced by a db that the healer has checked.
+            let has_data = !handle.shared.is_fenced() && handle.state().view.revision() > Revision::FIRST;
+            if config.gate(Gate::InitialCorruptCheck) && has_data {
                 CorruptionChecker { handle: handle.clone(), queries }
                     .check_at_start()
                     .await
                     .map_err(Error::refused)?;
             }
             if runtime::publish(&handle, &config).await.is_err() {
-                // The member is stopping, and the other branch of the `select!` will return the reason.
+                // The member is stopping, and another branch of the `select!` will return the reason.
                 std::future::pending::<()>().await;
             }
             Ok::<_, Error>(())
-        };
-        tokio::select! {
-            caught_up = catch_up => caught_up?,
-            error = self.failure() => return Err(error),
+        });
+        loop {
+            let has_pending_ports = self.pending_clients.is_some();
+            tokio::select! {
+                caught_up = &mut catch_up => break caught_up?,
+                Ok(()) = handle.wait_until_gate_is_closed(), if has_pending_ports => self.serve_client_ports()?,
+                error = self.failure() => return Err(error),
+            }
         }
+        self.handle.finish_start();
+        self.serve_client_ports()?;
+        tracing::info!("ready to serve client requests");
+        self.background_tasks.spawn(self.rejoiner.clone().finish(self.handle.clone()));
+        Ok(())
+    }
+
+    /// Does nothing if they are served already.
+    fn serve_client_ports(&mut self) -> Result<(), Error> {
         if let Some(PendingClients { ports, http_ports, web, .. }) = self.pending_clients.take() {
             // The gRPC ports also serve HTTP, unless `--listen-client-http-urls` gives that its own ports.
             let shared_web = http_ports.urls().is_empty().then(|| Arc::clone(&web));
@@ -208,8 +239,6 @@ impl LocalMember {
             )?;
             http_ports.serve(Arc::new(ClientRoutes { grpc: None, web: Some(web) }), &self.clients)?;
         }
-        tracing::info!("ready to serve client requests");
-        self.background_tasks.spawn(self.rejoiner.clone().finish(self.handle.clone()));
         Ok(())
     }
 

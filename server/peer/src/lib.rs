@@ -1,4 +1,4 @@
-//! etcd's peer protocol, which is the only one that retcd members speak. Internal to retcd.
+//! etcd's peer protocol, to which retcd members add only the requests in [`healing`]. Internal to retcd.
 //!
 //! The receiver of messages is the one that dials: a member requests two streams from each peer, which are
 //! endless HTTP responses, and the peer writes its Raft messages into them. While no stream is open, each
@@ -23,6 +23,7 @@
 
 mod codec;
 mod endpoints;
+pub mod healing;
 mod link;
 mod local;
 mod outbound;
@@ -36,4 +37,5 @@ mod transport;
 pub use codec::{StreamDecoder, StreamKind};
 pub use local::{CLUSTER_ID, LocalPeer, TransportHost, WRONG_CLUSTER, mark_as_retcd};
 pub use queries::{PeerClient, QueryError};
+pub use throttle::Throttle;
 pub use transport::PeerTransport;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Request, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use prost::Message;
 use retcd_config::Url;
 use retcd_formats::etcdserverpb::{
@@ -31,6 +31,8 @@ pub const TIME_TO_LIVE: &str = "/leases/internal";
 pub const PROTOBUF: &str = "application/protobuf";
 /// How a leader words [`Refusal::MemberNotLearner`] to a peer.
 pub const NOT_A_LEARNER: &str = "membership: can only promote a learner member";
+/// What a peer's answer contains if it refuses with [`Refusal::FutureRevision`].
+pub(crate) const FUTURE_REVISION: &str = "is a future revision";
 /// The limit on a response. The largest is the one that lists a lease's keys.
 const ANSWER_BYTES_MAX: usize = 256 << 20;
 
@@ -75,11 +77,11 @@ pub struct PeerHash {
 #[derive(Clone)]
 pub struct PeerClient {
     client: HttpClient,
-    timeout: Duration,
+    pub(crate) timeout: Duration,
 }
 
-struct PeerResponse {
-    status: StatusCode,
+pub(crate) struct PeerResponse {
+    pub status: StatusCode,
     headers: HeaderMap,
     body: Bytes,
 }
@@ -88,6 +90,11 @@ impl PeerClient {
     /// `timeout` applies to each URL separately.
     pub fn new(client: HttpClient, timeout: Duration) -> PeerClient {
         PeerClient { client, timeout }
+    }
+
+    /// The same client with another timeout, for requests that take longer.
+    pub fn with_timeout(&self, timeout: Duration) -> PeerClient {
+        PeerClient { client: self.client.clone(), timeout }
     }
 
     pub async fn members(&self, urls: &[String]) -> Result<(ClusterId, Vec<Member>), QueryError> {
@@ -119,7 +126,7 @@ impl PeerClient {
             || Request::get(HASH_KV).header(CLUSTER_ID, value(cluster)).body(question.clone().into());
         let answer = self.ask(urls, request).await?;
         answer.refuse_if(StatusCode::BAD_REQUEST, "revision has been compacted", Refusal::Compacted)?;
-        answer.refuse_if(StatusCode::BAD_REQUEST, "is a future revision", Refusal::FutureRevision)?;
+        answer.refuse_if(StatusCode::BAD_REQUEST, FUTURE_REVISION, Refusal::FutureRevision)?;
         answer.json()
     }
 
@@ -179,7 +186,7 @@ impl PeerClient {
     }
 
     /// Returns the first response from any of the URLs, whatever its status, or else the last error.
-    async fn ask(
+    pub(crate) async fn ask(
         &self,
         urls: &[String],
         request: impl Fn() -> http::Result<Request<Body>>,
@@ -187,14 +194,8 @@ impl PeerClient {
         let mut outcome = Err(io::Error::other("it has no peer URL"));
         for url in urls {
             let exchange = async {
-                let url: Url = url.parse().map_err(io::Error::other)?;
-                let response = self.client.send(&url, request().map_err(io::Error::other)?).await?;
-                let (head, body) = response.into_parts();
-                Ok(PeerResponse {
-                    status: head.status,
-                    headers: head.headers,
-                    body: body.collect(ANSWER_BYTES_MAX).await?,
-                })
+                let response = self.send(url, request()).await?;
+                PeerResponse::read(response).await
             };
             let timed = tokio::time::timeout(self.timeout, exchange).await.map_err(io::Error::from).flatten();
             if let Err(error) = &timed {
@@ -207,24 +208,44 @@ impl PeerClient {
         }
         outcome
     }
+
+    pub(crate) async fn send(
+        &self,
+        url: &str,
+        request: http::Result<Request<Body>>,
+    ) -> io::Result<Response<Body>> {
+        let url: Url = url.parse().map_err(io::Error::other)?;
+        self.client.send(&url, request.map_err(io::Error::other)?).await
+    }
 }
 
 impl PeerResponse {
+    pub async fn read(response: Response<Body>) -> io::Result<PeerResponse> {
+        let (head, body) = response.into_parts();
+        Ok(PeerResponse {
+            status: head.status,
+            headers: head.headers,
+            body: body.collect(ANSWER_BYTES_MAX).await?,
+        })
+    }
+
     /// Fails with `refusal` if the response has this status and its body contains `phrase`.
-    fn refuse_if(&self, status: StatusCode, phrase: &str, refusal: Refusal) -> Result<(), Refusal> {
+    pub fn refuse_if(&self, status: StatusCode, phrase: &str, refusal: Refusal) -> Result<(), Refusal> {
         let matches = self.status == status && String::from_utf8_lossy(&self.body).contains(phrase);
         if matches { Err(refusal) } else { Ok(()) }
     }
 
     fn success(&self) -> io::Result<&Bytes> {
-        let said = || String::from_utf8_lossy(&self.body[..self.body.len().min(200)]);
-        match self.status {
-            StatusCode::OK => Ok(&self.body),
-            status => Err(io::Error::other(format!("it answered {status}: {}", said().trim_end()))),
-        }
+        if self.status == StatusCode::OK { Ok(&self.body) } else { Err(self.failure()) }
     }
 
-    fn json<T: DeserializeOwned>(&self) -> Result<T, QueryError> {
+    /// The error for a response whose status is not OK.
+    pub fn failure(&self) -> io::Error {
+        let said = String::from_utf8_lossy(&self.body[..self.body.len().min(200)]);
+        io::Error::other(format!("it answered {}: {}", self.status, said.trim_end()))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, QueryError> {
         Ok(go_json::parse("its answer", self.success()?).map_err(io::Error::other)?)
     }
 }

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
-pub(crate) struct Throttle(Mutex<Option<Instant>>);
+#[derive(Default)]
+pub struct Throttle(Mutex<Option<Instant>>);
 
 impl Throttle {
     pub const fn new() -> Throttle {

@@ -6,7 +6,7 @@ use retcd_formats::{Version, schema, wire};
 use retcd_mvcc::DbReader;
 use retcd_snap::Backup;
 
-use crate::grpc::{BodyPiece, CallError, Code, GrpcReply, ReplySource, Result};
+use crate::grpc::{BodyPiece, CallError, GrpcReply, ReplySource, Result};
 
 /// The size of each message's data. It is the same as in etcd, so that a message fits every client's limit.
 const CHUNK_BYTES: usize = 32 << 10;
@@ -47,7 +47,7 @@ impl ReplySource for BackupSender {
             (chunks, backup)
         });
         let (chunks, backup) = read.await?;
-        let chunks = chunks.map_err(|error| CallError::new(Code::DataLoss, error))?;
+        let chunks = chunks.map_err(CallError::damage)?;
         if chunks.len() < CHUNKS_AT_ONCE {
             tracing::info!("sending database sha256 checksum to client");
             // The db's pages need not stay pinned while the last chunks are sent.

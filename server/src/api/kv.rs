@@ -178,7 +178,10 @@ impl KvService {
         if !request.physical {
             return Ok(GrpcReply::encoded(answer));
         }
-        self.handle.wait_for_physical_compaction(Revision(request.revision)).await?;
+        self.handle
+            .wait_for_physical_compaction(Revision(request.revision))
+            .await?
+            .map_err(CallError::Damage)?;
         let header = Some(self.handle.shared.header_fields().header(self.handle.state().view.revision()));
         Ok(GrpcReply::of(&CompactionResponse { header }))
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 use retcd_config::{Gate, MemberConfig};
-use retcd_core::{Cluster, LoggedChange};
+use retcd_core::{Cluster, FlushedDb, LoggedChange};
 use retcd_formats::etcdserverpb::alarm_request::AlarmAction;
 use retcd_formats::etcdserverpb::downgrade_request::DowngradeAction;
 use retcd_formats::etcdserverpb::{
@@ -26,6 +26,7 @@ use tokio::time::timeout;
 use super::{HealthService, backup, writes};
 use crate::auth::{Authenticator, CallCredentials};
 use crate::grpc::{CallError, Code, GrpcReply, Result};
+use crate::healing::report;
 use crate::runtime::MemberHandle;
 
 pub struct MaintenanceService {
@@ -112,7 +113,7 @@ impl MaintenanceService {
     }
 
     pub async fn status(&self, who: &CallCredentials) -> Result<GrpcReply> {
-        self.access.require_user(who).await?;
+        let user = self.access.require_user(who).await?;
         let state = self.handle.state();
         let shared = &self.handle.shared;
         let reader = &state.view.committed_db().reader;
@@ -124,6 +125,8 @@ impl MaintenanceService {
         for alarm in state.alarms.list(0) {
             errors.push(format!("memberID:{} alarm:{}", alarm.member_id, alarm.alarm().as_str_name()));
         }
+        let is_root = state.auth.permit_admin(user.caller()).is_ok();
+        errors.extend(report::status_errors(shared.condition.status(), shared.damage(), is_root));
         let downgrade = state.cluster.downgrade.clone().unwrap_or_default();
         let storage_version = state.cluster.version().and_then(EtcdVersion::storage_version);
         Ok(GrpcReply::of(&StatusResponse {
@@ -154,7 +157,8 @@ impl MaintenanceService {
         // are kept on a task of their own.
         let defragmented = tokio::spawn(async move {
             // A client that has just compacted expects that space back, so the compaction must finish first.
-            handle.wait_for_physical_compaction(handle.state().view.compacted()).await?;
+            let compacted = handle.state().view.compacted();
+            handle.wait_for_physical_compaction(compacted).await?.map_err(CallError::Damage)?;
             let _outage = health.as_ref().map(HealthService::begin_outage);
             defragment(&handle).await
         });
@@ -164,7 +168,7 @@ impl MaintenanceService {
 
     pub async fn hash(&self, who: &CallCredentials) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
-        let (reader, revision) = self.handle.flush().await?;
+        let FlushedDb { reader, revision } = self.flush().await?;
         let _timer = metrics::HASH_SECONDS.start_timer();
         let hash = spawn_blocking(move || reader.hash()).await??;
         Ok(GrpcReply::of(&HashResponse {
@@ -188,8 +192,13 @@ impl MaintenanceService {
 
     pub async fn backup(&self, who: &CallCredentials) -> Result<GrpcReply> {
         self.access.require_root(who).await?;
-        let (reader, _revision) = self.handle.flush().await?;
-        backup::send(reader)
+        // A backup would fail at the damaged page, and by then no client can take it from another member.
+        if let Some(damage) = self.handle.shared.damage()
+            && self.handle.shared.expects_healing()
+        {
+            return Err(CallError::Damage(damage));
+        }
+        backup::send(self.flush().await?.reader)
     }
 
     pub async fn move_leader(&self, who: &CallCredentials, request: MoveLeaderRequest) -> Result<GrpcReply> {
@@ -253,6 +262,14 @@ impl MaintenanceService {
         let ask = |urls| timeout(self.handle.election_timeout, self.queries.versions(urls));
         let answers = join_all(peers.iter().map(|peer| ask(&peer.peer_urls))).await;
         answers.into_iter().all(|answer| matches!(answer, Ok(Ok(it)) if it.etcdserver.parse().ok() == target))
+    }
+
+    async fn flush(&self) -> Result<FlushedDb> {
+        match self.handle.flush().await {
+            Ok(flushed) => Ok(flushed),
+            Err(cause) if self.handle.shared.damage().is_some() => Err(CallError::Damage(cause)),
+            Err(cause) => Err(CallError::new(Code::Unavailable, cause)),
+        }
     }
 
     fn header(&self) -> Option<ResponseHeader> {

@@ -1,5 +1,7 @@
 //! etcd's gRPC services, one to a module. This file makes the checks that are common to all calls, routes
-//! each call to its service, and ends streams when the member stops or loses its leader.
+//! each call to its service, and ends streams when the member stops, is fenced or loses its leader.
+//!
+//! While the gate of the client ports is closed, only the calls that report on the member are served.
 
 mod accounts;
 mod backup;
@@ -17,8 +19,10 @@ mod writes;
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
+use futures_util::{StreamExt, TryStreamExt};
 use retcd_config::MemberConfig;
+use retcd_core::SharedState;
+use retcd_formats::etcdserverpb::MemberListRequest;
 use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::{GrpcMethod, Refusal};
 use retcd_net::UnsentBytes;
@@ -36,7 +40,8 @@ pub use self::members::ClusterService;
 use self::recipes::Recipes;
 use self::watch::WatchService;
 use crate::auth::{Authenticator, CallCredentials, TokenProvider};
-use crate::grpc::{GrpcReply, RequestReader, Result};
+use crate::grpc::{CallError, Code, GrpcReply, RequestReader, Result};
+use crate::healing::report;
 use crate::limits::MemoryPermit;
 use crate::runtime::MemberHandle;
 
@@ -70,7 +75,8 @@ pub fn message_bytes_max(config: &MemberConfig) -> usize {
 }
 
 impl Api {
-    /// Cancelling `stopping` ends the calls that have no time limit: streams, locks and campaigns.
+    /// Cancelling `stopping` ends locks and campaigns, which have no time limit. Streams end when the client
+    /// ports begin to stop.
     pub fn new(
         handle: &MemberHandle,
         queries: &PeerClient,
@@ -80,7 +86,7 @@ impl Api {
     ) -> Api {
         let access = Authenticator::new(handle, tokens, config);
         let kv = KvService::new(handle, &access, config);
-        let health = HealthService::default();
+        let health = HealthService::new(&handle.gate);
         health.log_status();
         let leases = LeaseService::new(handle, &access, queries);
         Api {
@@ -105,6 +111,9 @@ impl Api {
     /// Runs one call. The three most frequent methods are dispatched here, and the others in `route`.
     pub async fn call(&self, call: &CallContext, requests: RequestReader) -> Result<GrpcReply> {
         let CallContext { method, credentials, requires_leader, unsent } = call;
+        if self.handle.gate.is_closed() {
+            return Box::pin(self.call_while_fenced(call, requests)).await;
+        }
         let learner_serves = matches!(method, GrpcMethod::Range | GrpcMethod::Status | GrpcMethod::Snapshot);
         if !learner_serves && self.handle.is_learner() {
             return Err(Refusal::NotForLearner.into());
@@ -112,16 +121,58 @@ impl Api {
         if *requires_leader && self.handle.shared.leader().is_none() {
             return Err(Refusal::NoLeader.into());
         }
-        match method {
+        let outcome = match method {
             GrpcMethod::Range => self.kv.range(credentials, requests.only().await?, unsent).await,
             GrpcMethod::Put => self.kv.put(credentials, requests.only().await?, unsent).await,
             GrpcMethod::Txn => self.kv.encoded_txn(credentials, requests.only_encoded().await?, unsent).await,
             // The other methods are boxed, or every call's future would be as large as the largest of theirs.
             _ => Box::pin(self.call_other(call, requests)).await,
+        };
+        match outcome {
+            Ok(GrpcReply::Stream(stream)) => {
+                let shared = Arc::clone(&self.handle.shared);
+                Ok(GrpcReply::Stream(stream.map_err(move |failure| invite_retry(failure, &shared)).boxed()))
+            }
+            Ok(buffered) => Ok(buffered),
+            Err(failure) => Err(invite_retry(failure, &self.handle.shared)),
         }
     }
 
+    /// Serves what is needed to learn of the fence, and refuses all else.
+    async fn call_while_fenced(&self, call: &CallContext, requests: RequestReader) -> Result<GrpcReply> {
+        let who = &call.credentials;
+        match call.method {
+            GrpcMethod::Status => self.maintenance.status(who).await,
+            // The list needs a login if auth is on, and a member without its db cannot tell whether it is.
+            GrpcMethod::MemberList if !report::lacks_db(&self.handle.shared) => {
+                let request: MemberListRequest = requests.only().await?;
+                if request.linearizable {
+                    return Err(self.not_serving());
+                }
+                self.members.list(who, request).await
+            }
+            GrpcMethod::HealthCheck => self.health.check(requests.only().await?),
+            GrpcMethod::HealthWatch => {
+                let closing = self.handle.gate.next_closing();
+                let changes = self.health.watch(requests.only().await?);
+                let requires_leader = false;
+                Ok(changes.until(interruption(closing, self.handle.clone(), requires_leader)))
+            }
+            _ => Err(self.not_serving()),
+        }
+    }
+
+    fn not_serving(&self) -> CallError {
+        let cause = report::why_not_serving(&self.handle.shared);
+        CallError::Unprocessed(format!("etcdserver: {cause}; ask another member"))
+    }
+
     async fn call_other(&self, call: &CallContext, requests: RequestReader) -> Result<GrpcReply> {
+        // The gate is looked at again with the token in hand, so that no stream misses a closing.
+        let closing = self.handle.gate.next_closing();
+        if self.handle.gate.is_closed() {
+            return Err(self.not_serving());
+        }
         let routed = self.route(call, requests);
         let reply = if call.method.waits_for_other_client() {
             self.stopping.run_until_cancelled(routed).await.ok_or(Refusal::Stopped)??
@@ -131,9 +182,7 @@ impl Api {
         if matches!(reply, GrpcReply::Buffered(_)) {
             return Ok(reply);
         }
-        let stopping = self.stopping.child_token();
-        let leader_required = call.requires_leader.then(|| self.handle.clone());
-        Ok(reply.until(interruption(stopping, leader_required).map(Into::into)))
+        Ok(reply.until(interruption(closing, self.handle.clone(), call.requires_leader)))
     }
 
     async fn route(&self, call: &CallContext, requests: RequestReader) -> Result<GrpcReply> {
@@ -213,12 +262,23 @@ impl Api {
     }
 }
 
-/// Resolves when a stream must end early: when the member stops or, if the client requires a leader, when the
-/// member has had none for three election timeouts. A partitioned member would otherwise look like a cluster
-/// in which nothing happens.
-async fn interruption(stopping: CancellationToken, leader_required: Option<MemberHandle>) -> Refusal {
+/// Turns a failure for damage into Unavailable while healing is expected. Go clients repeat a read or a watch
+/// on another member after that, and never after DataLoss.
+fn invite_retry(failure: CallError, shared: &SharedState) -> CallError {
+    match failure {
+        CallError::Damage(cause) if shared.expects_healing() => CallError::Other(Code::Unavailable, cause),
+        failure => failure,
+    }
+}
+
+/// Resolves when a stream must end early: when the member stops or is fenced, which both cancel `closing`,
+/// or, if the client requires a leader, when the member has had none for three election timeouts. A
+/// partitioned member would otherwise look like a cluster in which nothing happens.
+async fn interruption(closing: CancellationToken, handle: MemberHandle, requires_leader: bool) -> CallError {
     let leaderless = async {
-        let Some(handle) = leader_required else { return std::future::pending().await };
+        if !requires_leader {
+            return std::future::pending().await;
+        }
         let mut leader = handle.leader_changes();
         while leader.wait_for(Option::is_none).await.is_ok() {
             if timeout(3 * handle.election_timeout, leader.wait_for(Option::is_some)).await.is_err() {
@@ -227,5 +287,12 @@ async fn interruption(stopping: CancellationToken, leader_required: Option<Membe
         }
         Refusal::Stopped
     };
-    stopping.run_until_cancelled(leaderless).await.unwrap_or(Refusal::Stopped)
+    match closing.run_until_cancelled(leaderless).await {
+        Some(refusal) => refusal.into(),
+        None if handle.gate.is_stopping() => Refusal::Stopped.into(),
+        None => {
+            let cause = report::why_not_serving(&handle.shared);
+            CallError::new(Code::Unavailable, format_args!("etcdserver: {cause}; ask another member"))
+        }
+    }
 }

@@ -53,7 +53,9 @@ impl WriteAnswers {
     pub async fn reply(&self, answer: WriteAnswer, unsent: &UnsentBytes) -> Result<GrpcReply> {
         match answer {
             WriteAnswer::Complete(encoded) => Ok(GrpcReply::encoded(encoded)),
-            WriteAnswer::Outline(outline) => Box::pin(self.complete(outline, unsent)).await,
+            WriteAnswer::Outline(outline) => {
+                Box::pin(self.complete(outline, unsent)).await.map_err(after_write)
+            }
         }
     }
 
@@ -146,6 +148,17 @@ impl WriteAnswers {
             len += cursor.skip(&pin.view(&self.handle.state().view), PIECE_BYTES)?;
         }
         Ok(len)
+    }
+}
+
+/// Makes a failure for damage say that the write has happened, and keeps it from inviting a retry.
+fn after_write(failure: CallError) -> CallError {
+    match failure {
+        CallError::Damage(cause) => CallError::new(
+            Code::DataLoss,
+            format_args!("etcdserver: the write was applied, but its answer cannot be read: {cause}"),
+        ),
+        failure => failure,
     }
 }
 

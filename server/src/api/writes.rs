@@ -20,7 +20,7 @@ pub async fn propose(
 ) -> Result<WriteAnswer> {
     let write = change.as_write();
     note_request(|| request_text::of_write(write));
-    handle.admit(write, caller).await?;
+    handle.admit(write, caller).await.map_err(|error| not_admitted(handle, error))?;
     check_encoding(handle, write, caller)?;
     Ok(handle.propose(change, caller).await?)
 }
@@ -32,6 +32,14 @@ pub async fn propose_small(
     caller: Caller<'_>,
 ) -> Result<Vec<u8>> {
     Ok(propose(handle, Box::new(change), caller).await?.encode(&handle.state().view)?)
+}
+
+/// A write that needs a damaged row has not been proposed, so the client may send it to another member.
+fn not_admitted(handle: &MemberHandle, error: retcd_mvcc::Error) -> CallError {
+    match CallError::from(error) {
+        CallError::Damage(cause) if handle.shared.expects_healing() => CallError::Unprocessed(cause),
+        failure => failure,
+    }
 }
 
 /// etcd 3.7 stops at a logged name that is not UTF-8, and cannot start again.

@@ -23,6 +23,9 @@ pub async fn run(handle: MemberHandle, policy: AutoCompaction) {
         AutoCompaction::Revision(_) => "revision",
     };
     loop {
+        if handle.wait_until_unfenced().await.is_err() {
+            return;
+        }
         let revision = handle.state().view.revision();
         let compacted = handle.state().view.compacted();
         let due = schedule.observe(handle.now(), revision).filter(|due| *due > compacted.max(Revision::ZERO));

@@ -1,6 +1,8 @@
 //! etcd's corruption checks, which compare the members' histories by their hashes: at the start,
 //! periodically, and after compactions. A CORRUPT alarm stops all writes in the cluster, so only hashes of
 //! the same revision and compaction are compared. Any other peer counts as not checked.
+//!
+//! Any mismatch also has the core's comparer find out whether this member is the one that differs.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -30,7 +32,7 @@ pub struct CorruptionChecker {
 pub enum MismatchAction {
     /// Report it in the log and in a metric.
     Report,
-    /// Report it, and also raise the CORRUPT alarm.
+    /// Report it, and also raise the CORRUPT alarm if this member leads.
     Alarm,
 }
 
@@ -77,12 +79,13 @@ impl CorruptionChecker {
     }
 
     /// Compares the hashes of recent compactions, newest first, until one gives a verdict. Compaction reads
-    /// the history anyway, so these hashes cost nothing.
+    /// the history anyway, so these hashes cost nothing. Every member does this, since only a member itself
+    /// can decide that it has diverged.
     pub async fn check_compactions(self, interval: Duration, response: MismatchAction) {
         let mut checked_revision = Revision::ZERO;
         loop {
-            next_turn_as_leader(&self.handle, interval).await;
-            if self.handle.peers().is_empty() {
+            tokio::time::sleep(interval).await;
+            if self.handle.peers().is_empty() || self.handle.shared.is_fenced() {
                 continue;
             }
             let hashes = self.handle.state().view.committed_db().compaction_hashes.clone();
@@ -109,8 +112,13 @@ impl CorruptionChecker {
         if has_verdict {
             retcd_telemetry::metrics::events::HASH_MISMATCHES.set(suspects.len() as i64);
         }
+        let shared = &self.handle.shared;
+        if !suspects.is_empty() {
+            shared.condition.suspect_divergence();
+        }
+        let raises_alarm = response == MismatchAction::Alarm && shared.is_leader() && !shared.is_fenced();
         for suspect in &suspects {
-            if response == MismatchAction::Report {
+            if !raises_alarm {
                 tracing::error!(member = %suspect, revision = own.revision.0, hashes = %comparison, "found hash mismatch; run `retcdctl doctor`, and replace the member that differs");
                 continue;
             }

@@ -4,6 +4,7 @@
 use std::time::{Duration, SystemTime};
 
 use retcd_config::MemberConfig;
+use retcd_core::AppliedState;
 use retcd_disk::{Disk, OsDisk};
 use retcd_formats::Revision;
 use retcd_mvcc::DbReader;
@@ -47,6 +48,9 @@ impl AutoDefragmenter {
     pub async fn run(mut self) {
         loop {
             sleep(CHECK_INTERVAL).await;
+            if self.handle.shared.is_fenced() {
+                continue;
+            }
             let db = self.handle.state().view.committed_db().reader.clone();
             let Some(reason) = self.reason(&db) else { continue };
             let path = db.path().to_owned();
@@ -97,11 +101,10 @@ impl AutoDefragmenter {
                 "db-size-bytes" = after.size_bytes,
                 "defragmenting gained nothing; compact, or raise --quota-backend-bytes"
             );
-            self.put_off(timeout(
-                RETRY_PAUSE,
-                self.handle.wait_for_physical_compaction(before.finished_compaction + 1),
-            ))
-            .await;
+            let has_compacted = |state: &AppliedState| {
+                state.view.committed_db().finished_compaction > before.finished_compaction
+            };
+            self.put_off(timeout(RETRY_PAUSE, self.handle.wait_until(has_compacted))).await;
         }
     }
 

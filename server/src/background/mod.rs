@@ -1,10 +1,13 @@
-//! The jobs that a member runs without being asked: compaction, defragmentation, checks of its data, and
-//! decisions on the cluster's version. Each job is a task that runs until the member stops.
+//! The jobs that a member runs without being asked: compaction, defragmentation, checks of its data,
+//! healing, and decisions on the cluster's version. Each job is a task that runs until the member stops.
+//!
+//! A fenced member's published state is stale, wrong or empty, so the jobs that act on it stand still
+//! meanwhile.
 
 mod compaction;
+mod contested;
 pub mod corruption;
 mod defragmentation;
-mod divergence;
 mod scrub;
 mod space;
 mod versions;
@@ -12,18 +15,24 @@ mod versions;
 use std::time::Duration;
 
 use retcd_config::{Gate, MemberConfig};
+use retcd_core::{Comparer, Healer};
 use retcd_formats::Term;
 use retcd_peer::PeerClient;
 use tokio::task::JoinSet;
 
 use self::corruption::{CorruptionChecker, MismatchAction};
 use self::defragmentation::AutoDefragmenter;
-use self::divergence::DivergenceMonitor;
 use self::versions::VersionMonitor;
+use crate::healing::ServerHealingHost;
 use crate::runtime::MemberHandle;
 
 /// Starts the jobs that the settings ask for. Dropping the set ends them.
-pub fn start(handle: &MemberHandle, queries: &PeerClient, config: &MemberConfig) -> JoinSet<()> {
+pub fn start(
+    handle: &MemberHandle,
+    queries: &PeerClient,
+    healing_host: ServerHealingHost,
+    config: &MemberConfig,
+) -> JoinSet<()> {
     let mut jobs = JoinSet::new();
     let versions = VersionMonitor { handle: handle.clone(), queries: queries.clone() };
     let corruption = CorruptionChecker { handle: handle.clone(), queries: queries.clone() };
@@ -44,8 +53,12 @@ pub fn start(handle: &MemberHandle, queries: &PeerClient, config: &MemberConfig)
             if config.gate(Gate::CompactHashCheck) { MismatchAction::Alarm } else { MismatchAction::Report };
         jobs.spawn(corruption.check_compactions(config.compact_hash_check_time, action));
     }
-    let divergence = DivergenceMonitor { handle: handle.clone(), queries: queries.clone() };
-    jobs.spawn(divergence.watch(config.compare_hashes));
+    jobs.spawn(contested::report(handle.clone()));
+    if config.compare_hashes {
+        jobs.spawn(Comparer::new(healing_host.clone(), &handle.requester).run());
+    }
+    // Without --self-heal the healer replaces nothing, but it still reports that the member needs healing.
+    jobs.spawn(Healer::new(healing_host, &handle.requester, &crate::bootstrap::data_dir(config)).run());
     if config.auto_defrag {
         jobs.spawn(AutoDefragmenter::new(handle, config).run());
     }
@@ -55,11 +68,14 @@ pub fn start(handle: &MemberHandle, queries: &PeerClient, config: &MemberConfig)
     jobs
 }
 
-/// Waits for `interval`, again and again, until this member leads at the end of one. Returns the term.
+/// Waits for `interval`, again and again, until this member leads and is not fenced at the end of one.
+/// Returns the term.
 async fn next_turn_as_leader(handle: &MemberHandle, interval: Duration) -> Term {
     loop {
         tokio::time::sleep(interval).await;
-        if let Some(term) = handle.shared.leading_term() {
+        if let Some(term) = handle.shared.leading_term()
+            && !handle.shared.is_fenced()
+        {
             return term;
         }
     }

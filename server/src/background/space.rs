@@ -20,6 +20,9 @@ pub async fn warn_near_quota(handle: MemberHandle) {
     let mut last_warning: Option<(u64, Instant)> = None;
     loop {
         sleep(CHECK_INTERVAL).await;
+        if handle.shared.is_fenced() {
+            continue;
+        }
         let in_use = handle.state().view.committed_db().reader.in_use_bytes();
         let Some(level) = LEVELS_PERCENT.into_iter().rfind(|&level| in_use >= quota.percent(level)) else {
             continue;

@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 use retcd_formats::Refusal;
 use retcd_mvcc::StoreFault;
+use retcd_peer::Throttle;
 use tonic::Code;
 
 pub type Result<T, E = CallError> = std::result::Result<T, E>;
@@ -12,6 +13,12 @@ pub enum CallError {
     /// One of etcd's own errors, which clients recognise by its text.
     #[error(transparent)]
     Refused(#[from] Refusal),
+    /// The call needs a part of this member's db that is damaged.
+    #[error("{0}")]
+    Damage(String),
+    /// This member cannot serve the call, and has done nothing for it. So any call may be sent to another.
+    #[error("{0}")]
+    Unprocessed(String),
     #[error("{1}")]
     Other(Code, String),
 }
@@ -21,6 +28,13 @@ impl CallError {
         CallError::Other(code, cause.to_string())
     }
 
+    /// The failure of a read that has found damage.
+    pub fn damage(cause: impl ToString) -> CallError {
+        let cause = cause.to_string();
+        log_failed_read(&cause);
+        CallError::Damage(cause)
+    }
+
     pub fn deadline_exceeded() -> CallError {
         CallError::new(Code::DeadlineExceeded, retcd_net::grpc::DEADLINE_EXCEEDED)
     }
@@ -28,6 +42,8 @@ impl CallError {
     pub fn code(&self) -> Code {
         match self {
             CallError::Refused(refusal) => (refusal.code() as i32).into(),
+            CallError::Damage(_) => Code::DataLoss,
+            CallError::Unprocessed(_) => Code::Unavailable,
             CallError::Other(code, _) => *code,
         }
     }
@@ -45,12 +61,25 @@ impl CallError {
     }
 }
 
-/// A read has found damage in the db. Other keys may be intact, so only this call fails and the member goes
+/// A read of the db has failed. Other keys may be intact, so only this call fails and the member goes
 /// on.
 impl From<StoreFault> for CallError {
     fn from(fault: StoreFault) -> CallError {
-        tracing::error!(error = %fault, "failed to read the db");
-        CallError::new(Code::DataLoss, fault)
+        if fault.is_damage() {
+            return CallError::damage(fault);
+        }
+        // No healing follows any other fault, so it never invites a retry.
+        let cause = fault.to_string();
+        log_failed_read(&cause);
+        CallError::Other(Code::DataLoss, cause)
+    }
+}
+
+/// A client may repeat its call at any rate, so not every failure is logged.
+fn log_failed_read(error: &str) {
+    static FAILED_READS: Throttle = Throttle::new();
+    if FAILED_READS.try_acquire() {
+        tracing::error!(error, "failed to read the db");
     }
 }
 

@@ -11,7 +11,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body::Frame;
 use retcd_formats::{GrpcMethod, Refusal};
-use retcd_net::{Body, Handler, Remote};
+use retcd_net::{Body, Handler, RefusedStream, Remote};
 use retcd_telemetry::traces::Tracer;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -77,13 +77,6 @@ impl Handler for Grpc {
             };
             response(HeaderMap::with_capacity(1), body)
         })
-    }
-}
-
-impl retcd_gateway::GatewayBackend for Grpc {
-    async fn reserve(&self, bytes: usize) -> Result<Box<dyn Send + Sync>, String> {
-        let permit = self.api.acquire_for_read(bytes, "use gRPC").await;
-        Ok(Box::new(permit.map_err(|failure| failure.to_string())?))
     }
 }
 
@@ -200,8 +193,13 @@ fn break_off(failure: CallError) -> io::Error {
     io::Error::new(kind, failure)
 }
 
-fn failure_response(failure: &CallError) -> Response<Body> {
-    response(failure.trailers(), Body::default())
+pub(super) fn failure_response(failure: &CallError) -> Response<Body> {
+    let mut failed = response(failure.trailers(), Body::default());
+    if matches!(failure, CallError::Unprocessed(_)) {
+        // Go clients send even a write again if its stream is refused, but never after a status.
+        failed.extensions_mut().insert(RefusedStream);
+    }
+    failed
 }
 
 fn response(mut headers: HeaderMap, body: Body) -> Response<Body> {

@@ -1,5 +1,8 @@
 //! The health endpoints: `/health`, which gives one verdict, and `/livez` and `/readyz`, which run named
 //! checks. A single check can be asked for by its path, as in `/readyz/linearizable_read`.
+//!
+//! A member that is fenced or damaged is alive, since a restart would only interrupt its healing and its
+//! voting. No check reads a row of the db, and no report names a key.
 
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
@@ -7,6 +10,7 @@ use retcd_formats::etcdserverpb::{AlarmType, RangeRequest};
 use retcd_net::{Body, respond};
 use retcd_telemetry::metrics::calls as metrics;
 
+use crate::healing::report::{DAMAGED, why_not_serving};
 use crate::runtime::MemberHandle;
 
 #[derive(Clone, Copy)]
@@ -16,6 +20,10 @@ enum HealthCheck {
     LinearizableRead,
     NonLearner,
 }
+
+/// What the verbose report says of a damaged member that passes.
+const SERVES_WHAT_IT_CAN: &str =
+    "but its db is damaged and cannot be healed for now, so it serves what it can";
 
 const LIVE: &[(&str, HealthCheck)] = &[("serializable_read", HealthCheck::SerializableRead)];
 const READY: &[(&str, HealthCheck)] = &[
@@ -66,6 +74,9 @@ pub async fn handle(member: &MemberHandle, request: &Parts) -> Response<Body> {
             .with_label_values(&[kind, name, if outcome.is_ok() { "success" } else { "error" }])
             .inc();
         match outcome {
+            Ok(()) if matches!(check, HealthCheck::DataCorruption) && member.shared.damage().is_some() => {
+                report += &format!("[+]{name} ok, {SERVES_WHAT_IT_CAN}\n")
+            }
             Ok(()) => report += &format!("[+]{name} ok\n"),
             Err(cause) => {
                 is_healthy = false;
@@ -98,6 +109,9 @@ async fn find_problem(
     serializable: bool,
     is_excluded: impl Fn(&str) -> bool,
 ) -> Option<String> {
+    if member.gate.is_closed() {
+        return Some(format!("FENCED: {}", why_not_serving(&member.shared)));
+    }
     let alarms = member.state().alarms.list(0);
     if let Some(alarm) =
         alarms.iter().map(|raised| raised.alarm().as_str_name()).find(|alarm| !is_excluded(alarm))
@@ -117,24 +131,35 @@ async fn find_problem(
 
 async fn run(member: &MemberHandle, check: HealthCheck) -> Result<(), String> {
     match check {
+        HealthCheck::DataCorruption | HealthCheck::LinearizableRead if member.gate.is_closed() => {
+            Err(why_not_serving(&member.shared))
+        }
+        // Clients are better off with another member until this one has healed.
+        HealthCheck::DataCorruption
+            if member.shared.damage().is_some() && member.shared.expects_healing() =>
+        {
+            Err(format!("{DAMAGED}, and it is being healed"))
+        }
         HealthCheck::DataCorruption if member.state().alarms.has(AlarmType::Corrupt) => {
             Err("alarm activated: CORRUPT".into())
         }
         HealthCheck::NonLearner if member.is_learner() => Err("not supported for learner".into()),
         HealthCheck::DataCorruption | HealthCheck::NonLearner => Ok(()),
-        HealthCheck::SerializableRead => read_first_key(member),
+        HealthCheck::SerializableRead => count_keys(member),
         HealthCheck::LinearizableRead => {
             member.linearize().await.map_err(|refusal| refusal.to_string())?;
-            read_first_key(member)
+            count_keys(member)
         }
     }
 }
 
-fn read_first_key(member: &MemberHandle) -> Result<(), String> {
-    let first = RangeRequest { key: "\0".into(), range_end: "\0".into(), limit: 1, ..Default::default() };
+/// A read that the index answers alone, and at once.
+fn count_keys(member: &MemberHandle) -> Result<(), String> {
+    let all =
+        RangeRequest { key: "\0".into(), range_end: "\0".into(), count_only: true, ..Default::default() };
     member
         .state()
         .view
-        .range(&first, member.shared.header_fields(), &mut Vec::new())
+        .range(&all, member.shared.header_fields(), &mut Vec::new())
         .map_err(|error| error.to_string())
 }

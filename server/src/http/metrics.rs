@@ -4,12 +4,14 @@
 use http::Response;
 use parking_lot::Mutex;
 use retcd_config::{Gate, MemberConfig};
+use retcd_core::{DataDir, FenceCause};
 use retcd_formats::MemberId;
 use retcd_formats::etcdserverpb::AlarmType;
 use retcd_net::{Body, respond};
 use retcd_telemetry::metrics::{IntCounter, state as metrics};
 use retcd_tls::FileStatus;
 
+use crate::healing::report;
 use crate::listeners::{ConnectionLimits, MemberTls};
 use crate::runtime::MemberHandle;
 
@@ -17,6 +19,7 @@ pub struct Scraper {
     handle: MemberHandle,
     connection_limits: ConnectionLimits,
     tls: MemberTls,
+    dir: DataDir,
     /// Serialises scrapes, because two at once would both add the same difference to a counter.
     one_at_a_time: Mutex<()>,
 }
@@ -36,16 +39,23 @@ impl Scraper {
                 .with_label_values(&[gate.name(), gate.stage().name()])
                 .set(config.gate(gate).into());
         }
-        Scraper { handle: handle.clone(), connection_limits, tls, one_at_a_time: Mutex::new(()) }
+        let dir = crate::bootstrap::data_dir(config);
+        Scraper { handle: handle.clone(), connection_limits, tls, dir, one_at_a_time: Mutex::new(()) }
     }
 
     pub async fn scrape(&self) -> Response<Body> {
         let tls_files = self.tls.files().await;
+        let snaps = self.dir.snaps();
+        let kept_dbs = tokio::task::spawn_blocking(move || snaps.kept_dbs()).await;
         let _guard = self.one_at_a_time.lock();
         self.read_cluster();
         self.read_alarms();
         self.read_followers();
         self.read_store();
+        self.read_condition();
+        if let Ok(Ok(kept_dbs)) = kept_dbs {
+            metrics::KEPT_DBS.set(kept_dbs.len() as i64);
+        }
         self.read_connections();
         read_tls(&tls_files);
         for pool in self.handle.budget.pools() {
@@ -101,6 +111,30 @@ impl Scraper {
             let name = members.get(id).map(|member| member.attributes.name.to_string()).unwrap_or_default();
             metrics::FOLLOWER_LAG.with_label_values(&[id.to_string(), name]).set(*lag as i64);
         }
+    }
+
+    fn read_condition(&self) {
+        let shared = &self.handle.shared;
+        let status = shared.condition.status();
+        let fence_cause = status.fence.as_ref().map(|fence| fence.cause);
+        for (label, cause) in [("damage", FenceCause::Damage), ("divergence", FenceCause::Divergence)] {
+            metrics::IS_FENCED.with_label_values(&[label]).set((fence_cause == Some(cause)).into());
+        }
+        raise_to(&metrics::FENCES, status.fences);
+        raise_to(&metrics::HEALS, status.heals);
+        raise_to(&metrics::HEAL_FAILURES, status.failed_attempts);
+        metrics::IS_HEALING.set(status.is_healing.into());
+        metrics::IS_HEALING_BLOCKED.set(status.obstacle.is_some().into());
+        metrics::DIVERGED_PEERS.set(status.diverged_peers as i64);
+
+        let state = self.handle.state();
+        let checksums = state.view.committed_db().reader.checksums();
+        let bad_pages = checksums.map_or(0, |checksums| checksums.known_damage().len());
+        // A db that could not be opened has no list of its bad pages.
+        let is_damaged = fence_cause == Some(FenceCause::Damage) || shared.damage().is_some();
+        metrics::DAMAGED_PAGES.set(bad_pages.max(usize::from(is_damaged)) as i64);
+        let is_confirmed = checksums.is_some_and(|checksums| checksums.is_confirmed());
+        metrics::ARE_CHECKSUMS_CONFIRMED.set((is_confirmed && !report::lacks_db(shared)).into());
     }
 
     fn read_connections(&self) {

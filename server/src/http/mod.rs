@@ -2,6 +2,7 @@
 //! `grpc_handler`, and serves the JSON gateway, the health checks, the metrics and the debug pages beside them.
 
 pub mod debug;
+mod gateway_backend;
 mod grpc_handler;
 mod health;
 mod metrics;
@@ -19,10 +20,12 @@ use retcd_gateway::JsonGateway;
 use retcd_net::{Body, Handler, Remote, respond};
 use retcd_peer::queries::Versions;
 
+use self::gateway_backend::GrpcForGateway;
 pub use self::grpc_handler::Grpc;
 use self::metrics::Scraper;
 use self::origins::Origins;
 pub use self::peers::PeerRoutes;
+use crate::healing::report;
 use crate::listeners::{ConnectionLimits, MemberTls};
 use crate::runtime::MemberHandle;
 
@@ -36,7 +39,7 @@ pub struct ClientRoutes {
 pub struct WebRoutes {
     monitoring: Arc<MonitoringRoutes>,
     origins: Origins,
-    gateway: Option<JsonGateway<Grpc>>,
+    gateway: Option<JsonGateway<GrpcForGateway>>,
     trusts_common_names: bool,
     serves_profiles: bool,
 }
@@ -69,9 +72,9 @@ impl WebRoutes {
         WebRoutes {
             monitoring: Arc::clone(monitoring),
             origins: Origins::new(config),
-            gateway: config
-                .enable_grpc_gateway
-                .then(|| JsonGateway::new(Arc::clone(grpc), grpc.message_bytes_max)),
+            gateway: config.enable_grpc_gateway.then(|| {
+                JsonGateway::new(Arc::new(GrpcForGateway(Arc::clone(grpc))), grpc.message_bytes_max)
+            }),
             trusts_common_names: config.client_cert_auth,
             serves_profiles: config.enable_pprof || config.log_level == "debug",
         }
@@ -86,6 +89,9 @@ impl WebRoutes {
         let mut response = match request.uri().path() {
             _ if request.method() == Method::OPTIONS => Response::default(),
             "/version" => versions(handle, &request),
+            path if path.starts_with("/debug/") && handle.gate.is_closed() => {
+                respond::error(StatusCode::SERVICE_UNAVAILABLE, report::why_not_serving(&handle.shared))
+            }
             "/debug/vars" => debug::vars(handle),
             path if self.serves_profiles && path.starts_with(profile::PREFIX) => {
                 profile::handle(request.into_parts().0.uri).await

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use retcd_config::{Gate, MemberConfig, Url};
 use retcd_net::{
-    Admission, Handler, HttpClient, Listener, Proxies, ServeOptions, Shutdown, SocketOptions, TlsOptions,
+    Admission, ConnectionGate, Handler, HttpClient, Listener, Proxies, ServeOptions, Shutdown, SocketOptions,
+    TlsOptions,
 };
 use retcd_tls::Acceptor;
 
@@ -137,6 +138,11 @@ impl ListenerGroup {
             )
         };
         ListenerGroup { listeners: self.listeners.into_iter().map(secure).collect(), ..self }
+    }
+
+    pub fn behind(self, gate: &ConnectionGate) -> ListenerGroup {
+        let listeners = self.listeners.into_iter().map(|listener| listener.with_gate(gate)).collect();
+        ListenerGroup { listeners, ..self }
     }
 
     pub fn urls(&self) -> Vec<Url> {

@@ -1,5 +1,6 @@
 //! Tells the rest of the server what the stages have published: the transport learns of members, the log of
-//! changes to members, versions and alarms, and waiting tasks of a new state or leader.
+//! changes to members, versions and alarms, the client ports of a fence, and waiting tasks of a new state,
+//! leader or fence.
 
 use std::sync::Arc;
 
@@ -9,15 +10,18 @@ use retcd_formats::{Member, MemberId};
 use retcd_peer::PeerTransport;
 use tokio::sync::watch;
 
+use super::gate_control::GateControl;
 use super::log_lines;
 
 pub(super) struct Announcer {
     shared: Arc<SharedState>,
     transport: Arc<PeerTransport>,
+    gate_control: Arc<GateControl>,
     pub published: watch::Sender<()>,
     /// A task always waits for this. It has its own channel so that not every write wakes that task.
     pub contested: watch::Sender<Contested>,
     pub leader: watch::Sender<Option<MemberId>>,
+    pub fence_changed: watch::Sender<()>,
     announced: Mutex<Announced>,
 }
 
@@ -32,14 +36,17 @@ impl Announcer {
     pub fn new(
         shared: &Arc<SharedState>,
         transport: &Arc<PeerTransport>,
+        gate_control: &Arc<GateControl>,
         expected_members: Vec<Member>,
     ) -> Announcer {
         Announcer {
             shared: Arc::clone(shared),
             transport: Arc::clone(transport),
+            gate_control: Arc::clone(gate_control),
             published: watch::Sender::new(()),
             contested: watch::Sender::new(shared.state().contested),
             leader: watch::Sender::new(None),
+            fence_changed: watch::Sender::new(()),
             announced: Mutex::new(Announced { cluster: None, alarms: None, expected_members }),
         }
     }
@@ -62,6 +69,11 @@ impl Announcer {
 
     pub fn announce_leader(&self, leader: Option<MemberId>) {
         self.leader.send_replace(leader);
+    }
+
+    pub fn announce_fence(&self) {
+        self.gate_control.follow_fence();
+        self.fence_changed.send_replace(());
     }
 
     fn announce_cluster(&self, cluster: &Arc<Cluster>, announced: &mut Announced) {

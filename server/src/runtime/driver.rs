@@ -140,6 +140,7 @@ impl Driver {
             match notice {
                 Notice::Published => self.announcer.announce_state(),
                 Notice::LeaderChanged(leader) => self.announcer.announce_leader(leader),
+                Notice::FenceChanged => self.announcer.announce_fence(),
                 Notice::SendSnapshot { message, db } => self.transport.send_snapshot(*message, db.into_tx()),
                 Notice::Stopped => _ = self.exit_reasons.send(ExitReason::Stopped),
                 Notice::Applied(_) | Notice::Did(_) | Notice::Count(_) => {}

@@ -8,6 +8,7 @@ use std::time::Instant;
 use retcd_config::MemberConfig;
 use retcd_core::{RaftInput, Requester, Scheduler, StageName};
 use retcd_formats::Member;
+use retcd_net::ConnectionGate;
 use retcd_peer::{LocalPeer, PeerTransport};
 use retcd_snap::SnapDir;
 use tokio::runtime::Handle;
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::announcer::Announcer;
 use super::driver::Driver;
+use super::gate_control::GateControl;
 use super::peer_host::PeerHost;
 use super::step_metrics::StepMetrics;
 use super::{ExitReason, HandleParts, MemberHandle};
@@ -34,11 +36,12 @@ pub struct RunningStages {
 }
 
 /// The requests stage runs on the current runtime, among the clients' tasks. So a whole batch of calls or of
-/// answers costs one wake-up across threads.
+/// answers costs one wake-up across threads. `gate` is that of the client ports, which a fence closes.
 pub fn launch(
     recovered: Recovered,
     config: &MemberConfig,
     client: retcd_net::HttpClient,
+    gate: ConnectionGate,
 ) -> io::Result<(MemberHandle, RunningStages)> {
     let Recovered { stages, settings, snaps, expected_members } = recovered;
     let scheduler = Scheduler::new(stages);
@@ -53,13 +56,17 @@ pub fn launch(
     };
     let local = describe(host, config, client, snaps, &expected_members);
     let transport = Arc::new(PeerTransport::new(local, raft_runtime.handle().clone()));
-    let announcer = Arc::new(Announcer::new(&shared, &transport, expected_members));
+    let gate_control = Arc::new(GateControl::new(&gate, &shared));
+    let announcer = Arc::new(Announcer::new(&shared, &transport, &gate_control, expected_members));
     announcer.announce_state();
+    announcer.announce_fence();
 
     let epoch = Instant::now();
     let handle = MemberHandle(Arc::new(HandleParts {
         shared,
         transport: Arc::clone(&transport),
+        gate,
+        gate_control,
         requester: Requester::new(&scheduler, &settings),
         budget: Budget::new(config),
         quota: settings.quota,
@@ -70,6 +77,7 @@ pub fn launch(
         published: announcer.published.subscribe(),
         contested: announcer.contested.subscribe(),
         leader: announcer.leader.subscribe(),
+        fence_changed: announcer.fence_changed.subscribe(),
         request_bytes_max: config.max_request_bytes as usize,
         pinned_version: config.etcd_version,
     }));

@@ -5,6 +5,7 @@
 
 mod announcer;
 mod driver;
+mod gate_control;
 mod launch;
 mod log_lines;
 mod peer_host;
@@ -20,16 +21,19 @@ use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use retcd_core::{
-    AppliedState, ApplyInput, BackendRequest, Caller, Contested, FatalError, LoggedChange, MatchedIndexes,
-    Proposal, Quota, RaftInput, Requester, Scheduler, SharedState, WriteOutcome, WriteRequest,
+    AppliedState, ApplyInput, BackendRequest, Caller, Contested, FatalError, FlushedDb, LoggedChange,
+    MatchedIndexes, Proposal, Quota, RaftInput, Requester, Scheduler, SharedState, WriteOutcome,
+    WriteRequest,
 };
 use retcd_formats::{EtcdVersion, Member, MemberChange, MemberId, Refusal, Revision, Term};
-use retcd_mvcc::{DbReader, WriteAnswer};
+use retcd_mvcc::WriteAnswer;
+use retcd_net::ConnectionGate;
 use retcd_peer::PeerTransport;
 use retcd_wal::WrittenSegment;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use self::gate_control::GateControl;
 pub use self::launch::{RunningStages, launch};
 pub use self::log_lines::log_added_member;
 pub use self::publish::publish;
@@ -39,6 +43,8 @@ use crate::limits::Budget;
 /// A proposal is in memory as a request, as an entry and as a row, beside the state of its call.
 const PROPOSAL_COPIES: usize = 3;
 const CALL_BYTES: usize = 1024;
+/// How often a wait for a compaction looks for damage. Whoever finds damage publishes no new state.
+const DAMAGE_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The handle to this process's running member. It is cheap to clone.
 #[derive(Clone)]
@@ -47,6 +53,9 @@ pub struct MemberHandle(Arc<HandleParts>);
 pub struct HandleParts {
     pub shared: Arc<SharedState>,
     pub transport: Arc<PeerTransport>,
+    /// The gate of the client ports. It is closed from a fence until the member may serve again.
+    pub gate: ConnectionGate,
+    gate_control: Arc<GateControl>,
     pub requester: Requester,
     pub budget: Budget,
     pub quota: Quota,
@@ -57,6 +66,7 @@ pub struct HandleParts {
     published: watch::Receiver<()>,
     contested: watch::Receiver<Contested>,
     leader: watch::Receiver<Option<MemberId>>,
+    fence_changed: watch::Receiver<()>,
     request_bytes_max: usize,
     pinned_version: Option<EtcdVersion>,
 }
@@ -115,6 +125,11 @@ impl MemberHandle {
             .filter(|member| member.id != self.id())
             .cloned()
             .collect()
+    }
+
+    /// Lets the gate open, if a fence has closed it during the start.
+    pub fn finish_start(&self) {
+        self.gate_control.finish_start();
     }
 
     pub fn leader_changes(&self) -> watch::Receiver<Option<MemberId>> {
@@ -200,8 +215,37 @@ impl MemberHandle {
     }
 
     /// Waits, without a time limit, until the rows that a compaction at `revision` removes have left the db.
-    pub async fn wait_for_physical_compaction(&self, revision: Revision) -> Result<(), Refusal> {
-        self.wait_until(|state| state.view.committed_db().finished_compaction >= revision).await
+    /// The inner error is the damage that may keep them there for good.
+    pub async fn wait_for_physical_compaction(
+        &self,
+        revision: Revision,
+    ) -> Result<Result<(), String>, Refusal> {
+        let is_finished = |state: &AppliedState| state.view.committed_db().finished_compaction >= revision;
+        loop {
+            if let Ok(finished) = timeout(DAMAGE_CHECK_INTERVAL, self.wait_until(is_finished)).await {
+                return finished.map(Ok);
+            }
+            if let Some(damage) = self.shared.damage() {
+                return Ok(Err(damage));
+            }
+            if self.shared.is_fenced() {
+                return Err(Refusal::Stopped);
+            }
+        }
+    }
+
+    /// Waits, without a time limit, until a fence has closed the gate.
+    pub async fn wait_until_gate_is_closed(&self) -> Result<(), Refusal> {
+        let mut changes = self.fence_changed.clone();
+        changes.wait_for(|()| self.gate.is_closed()).await.map_err(|_| Refusal::Stopped)?;
+        Ok(())
+    }
+
+    /// Waits, without a time limit, until the member is not fenced.
+    pub async fn wait_until_unfenced(&self) -> Result<(), Refusal> {
+        let mut changes = self.fence_changed.clone();
+        changes.wait_for(|()| !self.shared.is_fenced()).await.map_err(|_| Refusal::Stopped)?;
+        Ok(())
     }
 
     pub async fn wait_for_leader(&self) -> Result<Member, Refusal> {
@@ -239,12 +283,9 @@ impl MemberHandle {
         answer.await.map_err(|_| Refusal::Stopped)?.ok_or(Refusal::NotLeader)
     }
 
-    /// Gives the db with every answered write in it, and its revision. It has no time limit.
-    pub async fn flush(&self) -> Result<(DbReader, Revision), Refusal> {
-        let (reply, answer) = oneshot::channel();
-        let request = BackendRequest::Flush(Box::new(|reader, revision| _ = reply.send((reader, revision))));
-        self.scheduler.post_to_apply(ApplyInput::Request(request));
-        answer.await.map_err(|_| Refusal::Stopped)
+    /// Gives the db with every answered write in it. It has no time limit. The error says why there is none.
+    pub async fn flush(&self) -> Result<FlushedDb, String> {
+        self.requester.flush().await
     }
 
     /// Gives the segments, and the `.snap` file that a start would read if there is one. It has no time

@@ -10,8 +10,8 @@ use retcd_formats::{Attributes, Refusal};
 
 use super::MemberHandle;
 
-/// Proposes this member's name and client URLs, again and again, until they are applied. A member without
-/// peers also waits for the cluster to have a version.
+/// Proposes this member's name and client URLs, again and again, until they are applied. A fenced member
+/// first waits to be healed. A member without peers also waits for the cluster to have a version.
 pub async fn publish(handle: &MemberHandle, config: &MemberConfig) -> Result<(), Refusal> {
     let mut client_urls: Vec<_> = config.advertise_client_urls.iter().map(ToString::to_string).collect();
     client_urls.sort();
@@ -20,6 +20,7 @@ pub async fn publish(handle: &MemberHandle, config: &MemberConfig) -> Result<(),
         AdminRequest::MemberAttributesSet(SetMemberAttributes { member_id: handle.id().0, attributes });
     let is_published = |state: &retcd_core::AppliedState| state.cluster.member(handle.id()).is_some();
     loop {
+        handle.wait_until_unfenced().await?;
         // A forwarded proposal is lost if the leader fails, so this does not wait for the whole request
         // timeout.
         let proposal = handle.propose_as_root(LoggedChange::Admin(request.clone()));

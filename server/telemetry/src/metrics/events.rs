@@ -33,11 +33,9 @@ super::define_metrics! {
 
     AUTO_DEFRAGMENTATIONS: IntCounter "retcd_auto_defrag_total" "Defragmentations that nobody asked for.";
     HASH_MISMATCHES: IntGauge "retcd_hash_mismatch_members"
-        "Members whose history differed from the others' when this member, leading, last compared them.";
+        "Members whose history differed from the others' when this member last compared them.";
     CONTESTED_ENTRIES: IntCounter "retcd_contested_entries_total"
         "Applied entries whose outcome depends on the patch release or the restarts of an etcd member.";
-    DIVERGED_PEERS: IntGauge "retcd_diverged_peers"
-        "Peers that differed from this member when it last had reason to compare itself with them.";
     SCRUB_PROBLEMS: IntGauge "retcd_scrub_problems" "Pieces of damage that the last scrub found in the db.";
     SCRUB_LOG_PROBLEMS: IntGauge "retcd_scrub_log_problems"
         "Damaged WAL segments and .snap files that the last scrub found.";

@@ -33,6 +33,19 @@ super::define_metrics! {
     LEASES_GRANTED: IntCounter "etcd_debugging_lease_granted_total" "Leases granted.";
     LEASES_REVOKED: IntCounter "etcd_debugging_lease_revoked_total" "Leases revoked or expired.";
 
+    IS_FENCED: IntGaugeVec "retcd_fenced" ["cause"] "Whether this member serves no clients, for this cause.";
+    FENCES: IntCounter "retcd_fences_total" "Times that this member has been fenced.";
+    HEALS: IntCounter "retcd_heals_total" "Times that this member has replaced its db with a peer's.";
+    HEAL_FAILURES: IntCounter "retcd_heal_failures_total" "Attempts to heal that have failed.";
+    IS_HEALING: IntGauge "retcd_heal_in_progress" "Whether a peer's db is being fetched, checked or swapped in.";
+    IS_HEALING_BLOCKED: IntGauge "retcd_heal_blocked" "Whether this member needs healing, and its last attempt failed.";
+    DAMAGED_PAGES: IntGauge "retcd_damaged_pages" "Pages of the db that are known to be damaged.";
+    ARE_CHECKSUMS_CONFIRMED: IntGauge "retcd_checksums_confirmed"
+        "Whether the page checksums vouch for the whole db. Rebuilt ones do once a peer's hash has agreed.";
+    KEPT_DBS: IntGauge "retcd_kept_dbs" "Damaged or diverged dbs that are kept in the data dir as evidence.";
+    DIVERGED_PEERS: IntGauge "retcd_diverged_peers"
+        "Peers that differed from this member when it last had reason to compare itself with them.";
+
     WATCH_STREAMS: IntGauge "etcd_debugging_mvcc_watch_stream_total" "Open watch streams.";
     WATCHERS: IntGauge "etcd_debugging_mvcc_watcher_total" "Watches.";
     WATCHERS_BEHIND: IntGauge "etcd_debugging_mvcc_slow_watcher_total" "Watches that are catching up.";
