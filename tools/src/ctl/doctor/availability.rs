@@ -13,9 +13,12 @@ pub(super) fn quorum(cluster: &ExaminedCluster, findings: &mut TopicFindings) ->
         lost_quorum(cluster, size, findings);
         return None;
     }
-    // A voter that this machine cannot reach still counts as up if another member is connected to it.
-    let is_up = |voter: &ExaminedMember| {
-        voter.reaches_quorum() || voter.answer().is_none() && cluster.is_running(voter)
+    // A voter that this machine cannot reach still counts as up if another member is connected to it. So does
+    // a fenced one that knows a leader, since it goes on voting.
+    let is_up = |voter: &ExaminedMember| match voter.answer() {
+        None => cluster.is_running(voter),
+        Some(answer) if voter.is_fenced() => answer.status.leader != 0,
+        Some(_) => voter.reaches_quorum(),
     };
     let up = cluster.voters().filter(|voter| is_up(voter)).count();
     let spare = up.saturating_sub(size / 2 + 1);
@@ -60,6 +63,7 @@ fn lost_quorum(cluster: &ExaminedCluster, size: usize, findings: &mut TopicFindi
 fn remedy_to_rejoin(cluster: &ExaminedCluster, member: &ExaminedMember) -> DoctorRemedy {
     match member.answer() {
         Some(answer) if answer.status.leader == 0 => DoctorRemedy::Reconnect,
+        _ if member.is_fenced() => member.condition().remedy(),
         Some(_) => DoctorRemedy::Relieve,
         None if member.listed.member.name.is_empty() => DoctorRemedy::StartOrRemove,
         None if cluster.is_running(member) => DoctorRemedy::NameEndpoint,
@@ -71,6 +75,8 @@ pub(super) fn members(cluster: &ExaminedCluster, findings: &mut TopicFindings) -
     for member in &cluster.members {
         let name = member.listed.name();
         let trouble = match (&member.listed.answer, &member.read) {
+            // The check of healing reports this.
+            _ if member.is_fenced() => None,
             // A member that was started without a quorum serves no client until there is one.
             (Err(_), _) if cluster.is_running(member) && !cluster.has_quorum() => None,
             (Err(cause), _) if cluster.is_running(member) => {
@@ -131,7 +137,9 @@ pub(super) fn links(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> 
 }
 
 pub(super) fn lag(cluster: &ExaminedCluster, findings: &mut TopicFindings) -> Option<String> {
-    let answers = || cluster.members.iter().filter_map(|member| Some((member, member.answer()?)));
+    // A fenced member applies nothing, and will go on from a peer's db.
+    let serving = || cluster.members.iter().filter(|member| !member.is_fenced());
+    let answers = || serving().filter_map(|member| Some((member, member.answer()?)));
     let newest = answers().map(|(_, answer)| answer.status.raft_index).max()?;
     let mut worst = 0;
     for (member, answer) in answers() {

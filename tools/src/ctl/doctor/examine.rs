@@ -11,6 +11,7 @@ use retcd_net::SocketOptions;
 use retcd_tls::{Connector, DialOptions};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::condition::ReportedCondition;
 use crate::Result;
 use crate::ctl::Context;
 use crate::ctl::forecast::{self, Forecast, WARNING_PERCENT, gets_below, percent};
@@ -45,6 +46,8 @@ pub(super) struct ExaminedMember {
     /// A read through the quorum. It is tried only on a voter that answers, and only if it might succeed.
     pub read: Option<Result<(), String>>,
     pub metrics: Option<Result<Metrics, String>>,
+    /// The metrics of a member that gave no status, if it serves them all the same. A fenced one does.
+    metrics_without_status: Option<Metrics>,
     pub hash: Option<HashAnswer>,
     /// The member's auth revision. It is set only if no member's changed while they were being asked.
     pub steady_auth_revision: Option<u64>,
@@ -69,8 +72,12 @@ pub(super) async fn examine(context: &Context, metrics_endpoints: &[String]) -> 
     let began = Instant::now();
     let listed_members = member_status::ask_all(context, probe_timeout(context)).await?;
     let read_timeout = read_timeout(context, &listed_members);
-    let members =
-        join_all(listed_members.into_iter().map(|listed| examine_one(context, listed, read_timeout))).await;
+    let members = join_all(
+        listed_members
+            .into_iter()
+            .map(|listed| examine_one(context, listed, read_timeout, metrics_endpoints)),
+    )
+    .await;
     let mut cluster = ExaminedCluster { members, alarms: None, hashed_revision: 0, live_bytes: None };
     cluster.fetch_metrics(context, metrics_endpoints).await;
     let first_look = Instant::now();
@@ -120,16 +127,49 @@ async fn examine_one(
     context: &Context,
     listed: ListedMember,
     read_timeout: Option<Duration>,
+    metrics_endpoints: &[String],
 ) -> ExaminedMember {
     let urls = listed.member.client_ur_ls.iter().chain(&listed.member.peer_ur_ls);
     let days = urls.map(async |url| Some((url.clone(), days_left(context, url).await?)));
     let read = async {
         let answer = listed.answer.as_ref().ok().filter(|_| !listed.member.is_learner)?;
+        if ReportedCondition::of(Some(&answer.status), None).fence.is_some() {
+            return None;
+        }
         Some(read_through_quorum(context, answer, read_timeout?).await)
     };
-    let (days, read) = tokio::join!(join_all(days), read);
+    let (days, read, metrics_without_status) =
+        tokio::join!(join_all(days), read, metrics_if_silent(context, &listed, metrics_endpoints));
     let certificates = days.into_iter().flatten().collect();
-    ExaminedMember { listed, read, metrics: None, hash: None, steady_auth_revision: None, certificates }
+    ExaminedMember {
+        listed,
+        read,
+        metrics: None,
+        metrics_without_status,
+        hash: None,
+        steady_auth_revision: None,
+        certificates,
+    }
+}
+
+/// Looks for the metrics of a member that gave no status, wherever they may be served.
+async fn metrics_if_silent(
+    context: &Context,
+    listed: &ListedMember,
+    metrics_endpoints: &[String],
+) -> Option<Metrics> {
+    if listed.answer.is_ok() {
+        return None;
+    }
+    let endpoints =
+        listed.member.client_ur_ls.iter().chain(&context.connector.endpoints).chain(metrics_endpoints);
+    let found = join_all(endpoints.map(|endpoint| probe_metrics(context, endpoint))).await;
+    found.into_iter().flatten().find(|metrics| metrics.member_id() == Some(listed.member.id))
+}
+
+/// The metrics at an endpoint, if it gives them at once.
+pub(super) async fn probe_metrics(context: &Context, endpoint: &str) -> Option<Metrics> {
+    timeout(probe_timeout(context), metrics::fetch(context, endpoint)).await.ok()?.ok()
 }
 
 async fn read_through_quorum(
@@ -246,7 +286,7 @@ impl ExaminedCluster {
         let has_quorum = self.has_quorum();
         let is_asked = |member: &ExaminedMember| {
             let is_voter = member.answer().is_some() && !member.listed.member.is_learner;
-            is_voter && (member.reaches_quorum() || !has_quorum)
+            is_voter && !member.is_fenced() && (member.reaches_quorum() || !has_quorum)
         };
         let asked = self.members.iter().filter(|member| is_asked(member));
         let revisions = asked.filter_map(ExaminedMember::answer).map(MemberStatus::revision);
@@ -287,6 +327,15 @@ impl ExaminedMember {
 
     pub fn is_retcd(&self) -> Option<bool> {
         self.metrics().map(|metrics| metrics.value("retcd_build_info").is_some())
+    }
+
+    pub fn condition(&self) -> ReportedCondition {
+        let status = self.answer().map(|answer| &answer.status);
+        ReportedCondition::of(status, self.metrics().or(self.metrics_without_status.as_ref()))
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.condition().fence.is_some()
     }
 
     pub fn reaches_quorum(&self) -> bool {

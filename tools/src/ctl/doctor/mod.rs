@@ -2,9 +2,11 @@
 //! gathers the facts. Then one check for each topic turns them into findings, each with a [`DoctorRemedy`].
 
 mod availability;
+mod condition;
 mod consistency;
 mod examine;
 mod findings;
+mod healing;
 mod remedy;
 mod space;
 mod unlisted;
@@ -76,12 +78,22 @@ impl Doctor {
         if verdict == FindingLevel::Fail { Err(Exit::Error.silently()) } else { Ok(()) }
     }
 
-    /// Works out why the members could not be listed. A lost quorum is a finding, and any other cause an error.
+    /// Works out why the members could not be listed. A lost quorum or a fence is a finding, and any other
+    /// cause an error.
     async fn explain_unlisted(&self, context: &Context, failure: Failure) -> Result<DoctorFinding> {
         let give_up = |next_step: &str| {
             Err(Exit::COULD_NOT_LOOK.because(format_args!("{}\n{next_step}", failure.message)))
         };
-        let endpoint = match unlisted::cause(context, &self.metrics_endpoints).await {
+        let (cause, fence) = tokio::join!(
+            unlisted::cause(context, &self.metrics_endpoints),
+            unlisted::fence(context, &self.metrics_endpoints)
+        );
+        if let Some(finding) = fence
+            && cause != UnlistedCause::Login
+        {
+            return Ok(finding);
+        }
+        let endpoint = match cause {
             UnlistedCause::NoLeader { endpoint } => endpoint,
             UnlistedCause::Login => return give_up(LOGIN_REFUSED),
             UnlistedCause::Answered => return give_up(MEMBER_ANSWERS),
@@ -103,6 +115,7 @@ fn run_checks(cluster: &ExaminedCluster, requires_hashes: bool) -> Vec<DoctorFin
     let topics: [(&str, TopicCheck); _] = [
         ("quorum", availability::quorum),
         ("members", availability::members),
+        (healing::TOPIC, healing::healing),
         ("links", availability::links),
         ("alarms", space::alarms),
         ("versions", upkeep::versions),
@@ -152,6 +165,7 @@ impl MemberRow {
             name: member.listed.name(),
             id: format!("{:x}", member.listed.member.id),
             role: match member.answer() {
+                _ if member.is_fenced() => "fenced",
                 None => "down",
                 Some(_) if member.listed.member.is_learner => "learner",
                 Some(answer) if answer.leads() => "leader",

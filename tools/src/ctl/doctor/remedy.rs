@@ -36,6 +36,9 @@ pub enum DoctorRemedy {
     MoveToFasterDisk,
     CheckFiles,
     RenewCertificate,
+    AwaitHealing,
+    UnblockHealing,
+    ReviewHealing,
 }
 
 impl DoctorRemedy {
@@ -145,6 +148,19 @@ impl DoctorRemedy {
                 "stop {name}, run `retcdutl check DATA-DIR` there, and do as that says"
             }
             DoctorRemedy::RenewCertificate => "replace its files; new connections use them without a restart",
+            DoctorRemedy::AwaitHealing => {
+                "leave {name} running, since it heals by itself, and run `retcdctl doctor` again in a while"
+            }
+            DoctorRemedy::UnblockHealing => {
+                "remove that obstacle, and {name} heals by itself. If that cannot be done, stop it, and either run \
+                 `retcdctl member replace {id}`, which needs a quorum of the others, or run \
+                 `retcdutl check DATA-DIR` there, and do as that says"
+            }
+            DoctorRemedy::ReviewHealing => {
+                "check the disk and the memory of {name}. In its member/snap folder, a db.diverged file may hold \
+                 writes that no other member has, which `retcdutl diff` shows against a backup. Then delete the \
+                 db.damaged and db.diverged files there"
+            }
         }
     }
 }

@@ -2,12 +2,14 @@
 //! never be given for a cluster that has only refused this client.
 
 use futures_util::future::join_all;
-use retcd_client::pb::MemberListRequest;
+use retcd_client::pb::{Member, MemberListRequest};
 use retcd_client::{Error, Refusal};
-use tokio::time::timeout;
 
-use super::examine::{days_left, is_denial, probe_timeout};
-use crate::ctl::{Context, metrics};
+use super::condition::ReportedCondition;
+use super::examine::{days_left, is_denial, probe_metrics, probe_timeout};
+use super::findings::{DoctorFinding, FindingLevel};
+use super::healing;
+use crate::ctl::{Context, member_status};
 
 /// Why an endpoint did not list the members. If the endpoints differ, the variant that is declared last
 /// counts.
@@ -42,9 +44,36 @@ pub(super) async fn cause(context: &Context, metrics_endpoints: &[String]) -> Un
     causes.into_iter().max().unwrap_or(UnlistedCause::Silence)
 }
 
+/// The finding for the first endpoint whose member is fenced. Such a member logs nobody in, and lists no
+/// members if it has started without its db.
+pub(super) async fn fence(context: &Context, metrics_endpoints: &[String]) -> Option<DoctorFinding> {
+    let endpoints = context.connector.endpoints.iter().chain(metrics_endpoints);
+    let findings = join_all(endpoints.map(|endpoint| fence_at(context, endpoint))).await;
+    findings.into_iter().flatten().next()
+}
+
+async fn fence_at(context: &Context, endpoint: &str) -> Option<DoctorFinding> {
+    let (answer, metrics) = tokio::join!(
+        member_status::ask(context, endpoint, probe_timeout(context)),
+        probe_metrics(context, endpoint)
+    );
+    let answer = answer.ok();
+    let condition = ReportedCondition::of(answer.as_ref().map(|answer| &answer.status), metrics.as_ref());
+    condition.fence.as_ref()?;
+    let id = match &answer {
+        Some(answer) => answer.id(),
+        None => metrics?.member_id()?,
+    };
+    let finding = format!(
+        "the member at {endpoint} {}. To examine the others, add one of them to --endpoints",
+        condition.trouble()?
+    );
+    let member = Member { id, ..Member::default() };
+    Some(DoctorFinding::new(FindingLevel::Fail, healing::TOPIC, finding, condition.remedy(), Some(&member)))
+}
+
 async fn has_leader(context: &Context, endpoint: &str) -> Option<bool> {
-    let metrics = timeout(probe_timeout(context), metrics::fetch(context, endpoint)).await;
-    Some(metrics.ok()?.ok()?.value("etcd_server_has_leader")? > 0.0)
+    Some(probe_metrics(context, endpoint).await?.value("etcd_server_has_leader")? > 0.0)
 }
 
 async fn call(context: &Context, endpoint: &str) -> UnlistedCause {
