@@ -1,12 +1,12 @@
 //! Opens and checks a *base*, which is a db that the log could be applied to.
 //!
-//! The checks here look only at the db itself: its pages, its buckets, and whether its rows fit each other.
-//! The `verify` module compares it with the log.
+//! The checks here look only at the db itself: its pages with their checksums, its buckets, and whether its
+//! rows fit each other. The `verify` module compares it with the log.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use retcd_bolt::{Db, Options, ReadTx};
+use retcd_bolt::{Problem, ReadTx};
 use retcd_core::Replay;
 use retcd_disk::Disk;
 use retcd_formats::schema::EtcdBucket;
@@ -14,6 +14,7 @@ use retcd_formats::{LogIndex, Revision};
 use retcd_mvcc::{CommittedDb, OfflineStore};
 
 use crate::audit::audit;
+use crate::checksums::{failed_pages, open_db};
 use crate::{Finding, Result};
 
 /// A db that has passed the checks of this module.
@@ -49,9 +50,18 @@ impl Base {
         Ok(Base { origin: BaseOrigin::Nothing, db: Replay::empty_db()? })
     }
 
-    pub fn open(origin: BaseOrigin, disk: &dyn Disk, path: &Path) -> Result<CheckedBase> {
-        match Db::open_on(disk, path, Options::default().read_only(true).lock(false)) {
-            Ok(db) => Base::check(origin, db.read(), path),
+    pub fn open(origin: BaseOrigin, disk: &Arc<dyn Disk>, path: &Path) -> Result<CheckedBase> {
+        Base::of_opened(origin, open_db(disk, path), path)
+    }
+
+    /// Like [`Base::check`], for the result of opening a db, which may itself have failed on damage.
+    pub fn of_opened(
+        origin: BaseOrigin,
+        opened: retcd_bolt::Result<ReadTx>,
+        path: &Path,
+    ) -> Result<CheckedBase> {
+        match opened {
+            Ok(tx) => Base::check(origin, tx, path),
             Err(error) => Ok(Err(vec![Finding::of_error(path, error)?])),
         }
     }
@@ -60,7 +70,15 @@ impl Base {
     pub fn check(origin: BaseOrigin, tx: ReadTx, path: &Path) -> Result<CheckedBase> {
         let problems = tx.check();
         if !problems.is_empty() {
-            return Ok(Err(problems.into_iter().map(|problem| Finding::of_page(path, problem)).collect()));
+            let failed = failed_pages(&tx);
+            let finding = |problem: Problem| {
+                if failed.contains(&problem) {
+                    Finding::of_checksum(path, problem)
+                } else {
+                    Finding::of_page(path, problem)
+                }
+            };
+            return Ok(Err(problems.into_iter().map(finding).collect()));
         }
         match Base::read(origin, tx, path) {
             Ok((base, flaws)) => Ok(if flaws.is_empty() { Ok(base) } else { Err(flaws) }),

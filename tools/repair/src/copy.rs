@@ -21,8 +21,11 @@ pub fn copy_trimmed(dir_contents: &DirContents, new: &DataDir) -> Result<()> {
     };
     disk.create_dir_all(snaps.path())?;
     disk.create_dir_all(new.wal())?;
-    let db_bytes = dir_contents.sound_db().map(|base| base.db.reader.size_bytes());
-    copy(&old.snaps().db_path(), &snaps.db_path(), db_bytes)?.sync_data()?;
+    match dir_contents.sound_db().map(|base| base.db.reader.tx()) {
+        // The copy has no checksums, so this is the last chance to notice a page that is read wrongly.
+        Some(tx) if tx.checksums().is_some() => copy_commit(tx, new)?,
+        tx => copy(&old.snaps().db_path(), &snaps.db_path(), tx.map(ReadTx::size_bytes))?.sync_data()?,
+    }
     for (name, _) in dir_contents.sound_snaps() {
         copy(&old.snaps().snap_path(name), &snaps.snap_path(name), None)?.sync_data()?;
     }
@@ -45,6 +48,11 @@ pub fn copy_db(tx: &ReadTx, source: &Path, new: &DataDir) -> Result<()> {
     if let Some(problem) = tx.check().into_iter().next() {
         return Err(retcd_bolt::Error::Corrupt { path: source.to_owned(), problem }.into());
     }
+    copy_commit(tx, new)
+}
+
+/// Writes the commit that `tx` reads as the db of a new dir. If `tx` has checksums, each page is verified.
+fn copy_commit(tx: &ReadTx, new: &DataDir) -> Result<()> {
     let copy = new.disk().open(&new.snaps().db_path(), Access::Create)?;
     let mut chunk = vec![0; CHUNK_BYTES as usize];
     for offset in (0..tx.size_bytes()).step_by(chunk.len()) {

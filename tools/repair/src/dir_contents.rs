@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use retcd_bolt::DamagedDb;
+use retcd_bolt::{DamagedDb, ReadTx};
 use retcd_core::{Cluster, ClusterEntries, DataDir, FatalError, Identity, StageSettings};
 use retcd_formats::raftpb::{ConfState, Entry};
 use retcd_formats::v2store::V2UserData;
@@ -13,6 +13,7 @@ use retcd_snap::SnapName;
 use retcd_wal::{DamageKind, DamagedLog, WalOptions};
 
 use crate::base::{Base, CheckedBase};
+use crate::damaged_pages::DamagedPage;
 use crate::roots::DbRoot;
 use crate::{BaseOrigin, Finding, Result};
 
@@ -53,10 +54,26 @@ pub(crate) struct SnapFile {
 pub(crate) struct DbFile {
     /// The file as raw pages, which can be read without a sound meta page.
     pub damaged_db: DamagedDb,
+    /// The last commit with its page checksums, if the dir has ones that know it.
+    pub verified: Option<ReadTx>,
     /// The last commit, checked by itself and not yet against the log.
     pub last_commit: CheckedBase,
+    /// The last commit as etcd finds it, without the checksums. It is `None` if that is damaged too.
+    pub seen_by_etcd: Option<Base>,
+    /// The pages of the last commit that fail their checksums.
+    pub damaged_pages: Vec<DamagedPage>,
     /// The trees that may serve as a base. Empty if the last commit and both meta pages are sound.
     pub roots: Vec<DbRoot>,
+}
+
+impl DbFile {
+    /// A transaction for reading pages by their ids. It has the checksums, if there are any.
+    pub fn pages(&self) -> Result<ReadTx> {
+        match &self.verified {
+            Some(tx) => Ok(tx.clone()),
+            None => Ok(self.damaged_db.rooted_at(0)?),
+        }
+    }
 }
 
 impl DirContents {
@@ -140,7 +157,7 @@ impl DirContents {
     /// The db that came with the newest snapshot, if that is still to be installed.
     pub(crate) fn received_db(&self) -> Result<Option<Base>> {
         let Some(path) = self.dir.snaps().received_db(self.snapshot_index())? else { return Ok(None) };
-        Ok(Base::open(BaseOrigin::Received(PathBuf::clone(&path)), &**self.dir.disk(), &path)?.ok())
+        Ok(Base::open(BaseOrigin::Received(PathBuf::clone(&path)), self.dir.disk(), &path)?.ok())
     }
 
     pub(crate) fn for_each_entry(

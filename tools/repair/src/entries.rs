@@ -49,6 +49,26 @@ pub(crate) fn operations(txn: &TxnRequest) -> Vec<&Request> {
     found
 }
 
+/// The puts that an entry asks for, in both branches of a transaction.
+pub(crate) fn puts(entry: &Entry) -> Vec<PutRequest> {
+    Payload::visit(entry, puts_in).unwrap_or_default()
+}
+
+fn puts_in(payload: &Payload) -> Vec<PutRequest> {
+    let Payload::Request(request) = payload else { return Vec::new() };
+    match &request.store_request {
+        Some(StoreRequest::Put(put)) => vec![put.clone()],
+        Some(StoreRequest::Txn(txn)) => {
+            let puts = operations(txn).into_iter().filter_map(|operation| match operation {
+                Request::RequestPut(put) => Some(put.clone()),
+                _ => None,
+            });
+            puts.collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// Describes an entry in a few words, without values or passwords. Returns `None` if it changes nothing that
 /// a client can see.
 pub(crate) fn describe(entry: &Entry) -> Option<String> {

@@ -33,6 +33,9 @@ pub enum Severity {
 }
 
 impl Finding {
+    /// The code of the finding on a page that fails its checksum.
+    pub(crate) const CHECKSUM: &str = "db-checksum";
+
     pub fn damage(code: &'static str, path: &Path, what: impl Display, meaning: impl Display) -> Finding {
         Finding {
             severity: Severity::Damage,
@@ -66,6 +69,12 @@ impl Finding {
         };
         let meaning = "etcd panics when it reads this part of the db, which it does at every start";
         Finding::damage(code, path, format_args!("page {page}: {what}"), meaning).at(offset)
+    }
+
+    pub(crate) fn of_checksum(path: &Path, Problem { page, offset, what, .. }: Problem) -> Finding {
+        let meaning =
+            "retcd serves nothing from this page; etcd has no checksums, and serves what is there or panics";
+        Finding::damage(Finding::CHECKSUM, path, format_args!("page {page}: {what}"), meaning).at(offset)
     }
 
     /// Turns the error from reading a db or a `.snap` at `path` into a finding. An error of the disk is

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use retcd_bolt::DamagedDb;
+use retcd_bolt::{DamagedDb, Db, Options};
 use retcd_core::{BeforeTornTail, DataDir};
 use retcd_disk::{Disk, SimDisk, Stat};
 use retcd_formats::raftpb::Snapshot;
@@ -13,6 +13,8 @@ use retcd_snap::{SnapName, verify_backup};
 use retcd_wal::{DamagedLog, TornTail};
 
 use crate::base::Base;
+use crate::checksums::open_db;
+use crate::damaged_pages::{DamagedPage, name_keys_from_log};
 use crate::dir_contents::{DbFile, LogSummary, SnapFile};
 use crate::entries::has_clear_password;
 use crate::roots::{drop_implausible, roots};
@@ -40,9 +42,12 @@ impl DirContents {
         }
         if let Some(db) = &mut dir_contents.db {
             drop_implausible(&mut db.roots, dir_contents.log.state.last_index());
+            if let Some(tx) = &db.verified {
+                name_keys_from_log(&mut db.damaged_pages, tx, &path, &dir_contents.log)?;
+            }
         }
         if let Some(path) = backup {
-            dir_contents.backup = Some(dir_contents.open_backup(&**disk, path)?);
+            dir_contents.backup = Some(dir_contents.open_backup(disk, path)?);
         }
         Ok(dir_contents)
     }
@@ -51,7 +56,7 @@ impl DirContents {
     pub fn of_backup(disk: Arc<dyn Disk>, path: &Path) -> Result<DirContents> {
         let nowhere = DataDir::new(Arc::new(SimDisk::new()), "/".as_ref(), None);
         let mut dir_contents = DirContents::gather(&nowhere, None)?;
-        dir_contents.backup = Some(dir_contents.open_backup(&*disk, path)?);
+        dir_contents.backup = Some(dir_contents.open_backup(&disk, path)?);
         Ok(dir_contents)
     }
 
@@ -92,9 +97,9 @@ impl DirContents {
     /// Opens a backup, and checks that it is of this member's history. A db names no cluster, and a restore
     /// keeps the ids but counts entries and terms afresh. So the backup's members, the term of its last entry
     /// and its last rows must all fit.
-    fn open_backup(&self, disk: &dyn Disk, path: &Path) -> Result<Base> {
+    fn open_backup(&self, disk: &Arc<dyn Disk>, path: &Path) -> Result<Base> {
         let refuse = |why: &str| Error::Impossible(format!("{} cannot be used: {why}", path.display()));
-        verify_backup(disk, path)?;
+        verify_backup(&**disk, path)?;
         let base = Base::open(BaseOrigin::Backup(path.to_owned()), disk, path)?
             .map_err(|flaws| refuse(&format!("{}; give another backup", flaws[0].what)))?;
         let theirs = membership::stored(&base.db)?;
@@ -166,11 +171,29 @@ impl SnapFile {
 
 impl DbFile {
     fn read(dir: &DataDir, path: &Path) -> Result<DbFile> {
-        let disk = &**dir.disk();
-        let last_commit = Base::open(BaseOrigin::Db, disk, path)?;
-        let damaged_db = DamagedDb::open(disk, path)?;
+        let disk = dir.disk();
+        let opened = open_db(disk, path);
+        let verified = opened.as_ref().ok().filter(|tx| tx.checksums().is_some()).cloned();
+        let last_commit = Base::of_opened(BaseOrigin::Db, opened, path)?;
+        let mut seen_by_etcd = last_commit.as_ref().ok().cloned();
+        let mut damaged_pages = Vec::new();
+        if let Some(tx) = &verified {
+            damaged_pages = DamagedPage::found_in(&**disk, path, tx)?;
+            let unverified = Db::open_on(&**disk, path, Options::default().read_only(true).lock(false));
+            let unverified = unverified.map(|db| db.read());
+            // The checksum file may know a commit whose meta page is lost. etcd then finds the one before it.
+            let is_behind = unverified.as_ref().is_ok_and(|other| other.id() < tx.id());
+            if last_commit.is_err() || is_behind {
+                seen_by_etcd = Base::of_opened(BaseOrigin::Db, unverified, path)?.ok();
+            }
+        }
+        let damaged_db = DamagedDb::open(&**disk, path)?;
         let is_whole = last_commit.is_ok() && damaged_db.commits().iter().all(Result::is_ok);
-        let roots = if is_whole { Vec::new() } else { roots(&damaged_db, path)? };
-        Ok(DbFile { damaged_db, last_commit, roots })
+        let mut file =
+            DbFile { damaged_db, verified, last_commit, seen_by_etcd, damaged_pages, roots: Vec::new() };
+        if !is_whole {
+            file.roots = roots(&file.damaged_db, &file.pages()?, path)?;
+        }
+        Ok(file)
     }
 }

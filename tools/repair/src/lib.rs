@@ -3,7 +3,7 @@
 //! A member's state is a *base*, which is any db that once was correct, plus the log entries after it.
 //! So every repair works the same way: find the base from which the log leads furthest, apply those entries,
 //! and write a fresh log around the result. Only if no base reaches far enough is one salvaged from the
-//! pages of a damaged db.
+//! pages of a damaged db. If retcd has kept checksums of those pages, only the ones that match are used.
 //!
 //! [`DirContents`] is all that can be read from the files. A [`Verdict`] says what is wrong with them. A
 //! [`RepairRoute`] is the chosen base, with what a repair from it loses, and a [`DirDraft`] writes the new
@@ -38,13 +38,16 @@
 
 mod audit;
 mod base;
+mod checksums;
 mod copy;
+mod damaged_pages;
 mod dir_contents;
 mod draft;
 mod entries;
 mod error;
 mod finding;
 mod gather;
+mod hole;
 mod loss;
 mod membership;
 mod new_dir;
@@ -58,6 +61,7 @@ mod verdict;
 mod verify;
 
 pub use base::BaseOrigin;
+pub use checksums::{PageIntegrity, checksums_path_of, open_db};
 pub use copy::{copy_db, copy_trimmed};
 pub use dir_contents::{DirContents, for_reading};
 pub use draft::DirDraft;
@@ -68,7 +72,7 @@ pub use new_dir::NewDir;
 pub use remedy::Remedy;
 pub use route::RepairRoute;
 pub use size_estimate::SizeEstimate;
-pub use verdict::{MemberProgress, Verdict};
+pub use verdict::{ChecksumCover, DamagedDbStart, MemberProgress, Verdict};
 
 /// Puts bytes in quotes, escaped so that they are harmless to a terminal.
 fn quoted(bytes: &[u8]) -> String {

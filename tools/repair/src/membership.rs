@@ -44,6 +44,18 @@ pub(crate) fn as_of(dir_contents: &DirContents, db: &CommittedDb) -> Result<Clus
     )?)
 }
 
+/// The cluster at the end of the log, from the newest snapshot and the entries after it alone.
+pub(crate) fn without_db(dir_contents: &DirContents) -> Result<Cluster> {
+    let index = dir_contents.snapshot_index();
+    let file = dir_contents.sound_snaps().find(|(name, _)| name.index == index).map(|(_, file)| file);
+    let v2 = file.map(|file| (file.membership.clone(), file.v2_data.clone()));
+    let conf_state = file.and_then(|file| file.conf_state.as_ref());
+    let learners_max = dir_contents.settings().learners_max;
+    let cluster =
+        dir_contents.log_summary.cluster_entries.cluster_at(None, index, v2, conf_state, learners_max)?;
+    later(dir_contents, cluster, index, dir_contents.log.state.last_index().max(index))
+}
+
 /// Corrects the roles in a db's records by what any conf state says of them.
 fn with_roles_known(dir_contents: &DirContents, db: &CommittedDb, mut membership: Membership) -> Membership {
     let in_db =

@@ -5,6 +5,7 @@
 pub enum Remedy {
     Nothing,
     StartAgain,
+    Heal,
     Replace,
     Repair,
     RepairWithLoss,
@@ -39,6 +40,7 @@ impl Remedy {
         match self {
             Remedy::Nothing => ("nothing", "nothing"),
             Remedy::StartAgain => ("start-again", "start retcd with the flags of that first start"),
+            Remedy::Heal => ("heal", "start retcd on it as usual, which heals the db from another member"),
             Remedy::Replace => (
                 "replace",
                 "if other members have a quorum, replace this one: run `retcdctl member remove {id}`, move its \

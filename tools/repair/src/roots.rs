@@ -1,5 +1,8 @@
 //! Finds the trees in a damaged db file that may serve as a base: those of its two meta pages, and the newest
 //! that a scan of all pages finds.
+//!
+//! Only the commit that the checksums know is verified as it is read. Any other tree may share a damaged page
+//! with it, or have damage of its own, so its pages are verified one by one before it is read.
 
 use std::cmp::Reverse;
 use std::path::Path;
@@ -9,6 +12,7 @@ use retcd_formats::LogIndex;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_mvcc::DbReader;
 
+use crate::checksums::is_tree_trusted;
 use crate::{BaseOrigin, Result};
 
 /// A tree whose `meta` bucket can be read. The rest of it may be damaged.
@@ -17,21 +21,29 @@ pub(crate) struct DbRoot {
     pub page: u64,
     pub tx: ReadTx,
     pub applied: LogIndex,
+    /// The file's pages, with their checksums if there are any.
+    file: ReadTx,
 }
 
 /// Returns the file's trees, the most trustworthy first. Older trees are left alone: their pages may have
-/// been reused for newer rows in a way that no check can tell.
-pub(crate) fn roots(damaged_db: &DamagedDb, path: &Path) -> Result<Vec<DbRoot>> {
+/// been reused for newer rows in a way that no check can tell. `file` is the last commit with its checksums,
+/// or if there are none, any transaction that reads all pages.
+pub(crate) fn roots(damaged_db: &DamagedDb, file: &ReadTx, path: &Path) -> Result<Vec<DbRoot>> {
     let mut commits = Vec::from_iter(damaged_db.commits().into_iter().flatten());
     commits.sort_by_key(|(tx, _)| Reverse(tx.id()));
     let lacks_a_meta = commits.len() < 2;
     let mut roots: Vec<DbRoot> = Vec::new();
-    for ((_, page), origin) in commits.into_iter().zip([BaseOrigin::Db, BaseOrigin::OlderMeta]) {
-        // Read this way, a damaged freelist does not count against the tree.
-        roots.extend(DbRoot::at(damaged_db, page, origin, path)?);
+    for ((commit, page), origin) in commits.into_iter().zip([BaseOrigin::Db, BaseOrigin::OlderMeta]) {
+        let tx = if file.checksums().is_some() && commit.id() == file.id() {
+            file.clone()
+        } else {
+            // Read this way, a damaged freelist does not count against the tree.
+            damaged_db.rooted_at(page)?
+        };
+        roots.extend(DbRoot::of(tx, page, origin, file, path));
     }
     if lacks_a_meta || roots.is_empty() {
-        let newest = newest_by_scan(damaged_db, path)?;
+        let newest = newest_by_scan(damaged_db, file, path)?;
         if let Some(found) = newest
             && roots.iter().all(|known| known.applied < found.applied)
         {
@@ -51,19 +63,25 @@ pub(crate) fn drop_implausible(roots: &mut Vec<DbRoot>, last_logged: LogIndex) {
 }
 
 impl DbRoot {
-    fn at(damaged_db: &DamagedDb, page: u64, origin: BaseOrigin, path: &Path) -> Result<Option<DbRoot>> {
-        let tx = damaged_db.rooted_at(page)?;
-        let applied = DbReader::of(tx.clone(), path)
-            .and_then(|reader| reader.get(schema::CONSISTENT_INDEX, schema::parse_index));
-        Ok(applied.ok().flatten().map(|applied| DbRoot { origin, page, tx, applied }))
+    /// Whether no damaged byte can come of reading the buckets whose names `is_wanted` accepts, as far as the
+    /// checksums can tell.
+    pub fn is_safe_to_read(&self, is_wanted: impl Fn(&[u8]) -> bool) -> bool {
+        self.tx.checksums().is_some() || is_tree_trusted(&self.file, self.page, is_wanted)
+    }
+
+    /// `tx` must read the tree below `page`.
+    fn of(tx: ReadTx, page: u64, origin: BaseOrigin, file: &ReadTx, path: &Path) -> Option<DbRoot> {
+        let reader = DbReader::of(tx.clone(), path).ok()?;
+        let applied = reader.get(schema::CONSISTENT_INDEX, schema::parse_index).ok()??;
+        let root = DbRoot { origin, page, tx, applied, file: file.clone() };
+        root.is_safe_to_read(|name| name == EtcdBucket::Meta.name().as_bytes()).then_some(root)
     }
 }
 
 /// Scans all pages for the newest root page, which is recognised by beginning with the first bucket's name.
 /// The commits of a compaction apply no entry, so among roots with the same index the one whose compaction
 /// has got furthest is the newest.
-fn newest_by_scan(damaged_db: &DamagedDb, path: &Path) -> Result<Option<DbRoot>> {
-    let file = damaged_db.rooted_at(0)?;
+fn newest_by_scan(damaged_db: &DamagedDb, file: &ReadTx, path: &Path) -> Result<Option<DbRoot>> {
     let first_name = EtcdBucket::ALL[0].name().as_bytes();
     let mut newest: Option<(_, DbRoot)> = None;
     for id in 0..file.pages_present() {
@@ -76,7 +94,8 @@ fn newest_by_scan(damaged_db: &DamagedDb, path: &Path) -> Result<Option<DbRoot>>
         if !is_root {
             continue;
         }
-        let Some(root) = DbRoot::at(damaged_db, id, BaseOrigin::RootPage(id), path)? else { continue };
+        let tx = damaged_db.rooted_at(id)?;
+        let Some(root) = DbRoot::of(tx, id, BaseOrigin::RootPage(id), file, path) else { continue };
         let compacted =
             DbReader::of(root.tx.clone(), path)?.get(schema::FINISHED_COMPACTION, |key| Ok(key.to_vec()));
         let age = (root.applied, compacted.ok().flatten());

@@ -203,6 +203,7 @@ impl BaseSearch<'_> {
         }
         for root in dir_contents.db.iter().flat_map(|db| &db.roots) {
             if self.would_gain(root.applied)
+                && root.is_safe_to_read(|_| true)
                 && let Ok(base) = Base::check(root.origin.clone(), root.tx.clone(), &path)?
             {
                 self.try_unconfirmed(base)?;

@@ -4,7 +4,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use retcd_repair::{DirContents, Finding, Remedy, Verdict};
+use retcd_repair::{DamagedDbStart, DirContents, Finding, Remedy, Verdict};
 
 use super::input::InputPath;
 use super::output::shell_word;
@@ -36,7 +36,11 @@ impl Advice {
         verdict: &Verdict,
     ) -> Result<Advice> {
         let mut repairs = Vec::new();
-        if verdict.progress.as_ref().is_none_or(|progress| progress.members > 1) {
+        let heals = verdict.damaged_db_start == Some(DamagedDbStart::Heals);
+        if heals {
+            repairs.push(Remedy::Heal);
+        }
+        if heals || verdict.progress.as_ref().is_none_or(|progress| progress.members > 1) {
             repairs.push(Remedy::Replace);
         }
         repairs.push(match &verdict.progress {
@@ -81,6 +85,8 @@ impl Advice {
             let next = template::fill(remedy.template(), value_of);
             if text.is_empty() {
                 text = next;
+            } else if remedy == Remedy::Replace {
+                text += &format!(". Failing that, {next}");
             } else if next.starts_with("retcdutl") {
                 text += &format!(". If they have no quorum, run `{next}`");
             } else {

@@ -6,8 +6,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use retcd_core::DataDir;
 use retcd_formats::Revision;
-use retcd_repair::{DirContents, Finding, MemberProgress, Remedy, Severity, Verdict};
+use retcd_repair::{
+    ChecksumCover, DamagedDbStart, DirContents, Finding, MemberProgress, Remedy, Severity, Verdict,
+};
 
 use super::Globals;
 use super::advice::{Advice, owner_of, server_user};
@@ -80,7 +83,7 @@ impl Examination {
         if backup.is_some() {
             return Err(Exit::BadArguments.because("--backup goes with a data dir"));
         }
-        let verdict = with_progress("Checking", 6 * input.bytes(), || on_file(&*disk, path))?;
+        let verdict = with_progress("Checking", 6 * input.bytes(), || on_file(&disk, path))?;
         Ok(Examination { verdict, dir_contents: None, advice: Advice::on_file(path) })
     }
 
@@ -88,10 +91,11 @@ impl Examination {
         self.advice.text(finding)
     }
 
-    /// The closing sentences: which etcd versions will start, how far the db was compared with the log, and
-    /// last the verdict.
+    /// The closing sentences: which servers will start, what the db was compared with, which dbs retcd has
+    /// kept, and last the verdict.
     pub fn conclusions(&self) -> Vec<String> {
-        let Verdict { findings, refusals, confirmed_since, .. } = &self.verdict;
+        let Verdict { findings, refusals, damaged_db_start, checksums, kept_dbs, confirmed_since, .. } =
+            &self.verdict;
         let mut lines = Vec::new();
         for versions in refusals.chunk_by(|(_, a), (_, b)| a == b) {
             let names = Vec::from_iter(versions.iter().map(|(version, _)| version.to_string())).join(", ");
@@ -100,12 +104,28 @@ impl Examination {
                 Some(why) => format!("etcd {names} will not start: {why}."),
             });
         }
+        lines.extend(damaged_db_start.map(|start| match start {
+            DamagedDbStart::Heals => {
+                "retcd will start, fenced, and heal the db from another member.".to_owned()
+            }
+            DamagedDbStart::Refused(why) => format!("retcd will not start: {why}."),
+        }));
+        if *checksums != ChecksumCover::Absent || self.dir_contents.as_ref().is_some_and(DirContents::has_db)
+        {
+            lines.push(sentence_on(*checksums).to_owned());
+        }
         if self.dir_contents.is_some() {
             lines.push(match confirmed_since {
                 Some(Revision::FIRST) => "The db was compared with a replay of the log.".to_owned(),
                 Some(since) => format!("The db's rows from revision {since} on were compared with the log."),
                 None => "The db's values could not be compared with the log.".to_owned(),
             });
+        }
+        for path in kept_dbs {
+            lines.push(escape_controls(format_args!(
+                "retcd has kept an earlier db as {}, for evidence. No start reads it.",
+                path.display()
+            )));
         }
         let damage = findings.iter().filter(|finding| finding.severity == Severity::Damage).count();
         lines.push(match (damage, findings.len() - damage) {
@@ -157,7 +177,8 @@ impl Examination {
     }
 
     fn record(&self) -> Record {
-        let Verdict { findings, refusals, confirmed_since, progress } = &self.verdict;
+        let Verdict { findings, refusals, damaged_db_start, checksums, kept_dbs, confirmed_since, progress } =
+            &self.verdict;
         let finding = |finding: &Finding| {
             let record =
                 Record::default().with("severity", name_of(finding.severity)).with("code", finding.code);
@@ -172,12 +193,33 @@ impl Examination {
         };
         let starting = refusals.iter().filter(|(_, why)| why.is_none());
         let starting = Value::List(starting.map(|(version, _)| version.to_string().into()).collect());
+        let checksums = match checksums {
+            ChecksumCover::Absent => "absent",
+            ChecksumCover::Rebuilt => "rebuilt",
+            ChecksumCover::Confirmed => "confirmed",
+        };
+        let kept_dbs = Value::List(kept_dbs.iter().map(|path| path.display().to_string().into()).collect());
         Record::default()
             .with("verdict", if self.verdict.is_damaged() { "damaged" } else { "sound" })
             .with("findings", Value::List(findings.iter().map(finding).collect()))
             .with_some("starts_on", self.dir_contents.as_ref().map(|_| starting))
+            .with_some("retcd_heals", damaged_db_start.map(|start| start == DamagedDbStart::Heals))
+            .with("page_checksums", checksums)
+            .with_some("kept_dbs", self.dir_contents.as_ref().map(|_| kept_dbs))
             .with_some("compared_since_revision", confirmed_since.map(|since| since.0))
             .with_some("standing", progress.as_ref().map(progress_record))
+    }
+}
+
+fn sentence_on(checksums: ChecksumCover) -> &'static str {
+    match checksums {
+        ChecksumCover::Absent => {
+            "There are no page checksums for this db, as is normal if etcd ran on it last."
+        }
+        ChecksumCover::Rebuilt => {
+            "The db was compared with its page checksums, which show damage only since retcd rebuilt them."
+        }
+        ChecksumCover::Confirmed => "The db was compared with its page checksums.",
     }
 }
 
@@ -208,7 +250,8 @@ pub(super) fn progress_record(progress: &MemberProgress) -> Record {
 /// A warning for each of the member's files and folders that belongs to another user than the data dir does.
 fn wrong_owners(member: &Path, wal_dir: Option<&Path>) -> Vec<Finding> {
     let Some(user) = server_user(member) else { return Vec::new() };
-    let dirs = [member.join("snap"), wal_dir.map_or_else(|| member.join("wal"), Path::to_owned)];
+    let dir = DataDir::of_member(CountingDisk::for_reading(), member, wal_dir);
+    let dirs = [dir.snaps().path().to_owned(), dir.wal().to_owned(), dir.own_dir()];
     let files = dirs.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
     let paths = [member.to_owned()].into_iter().chain(dirs.clone()).chain(files);
     let mut findings = Vec::new();

@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::Globals;
 use super::files::require_room;
-use super::in_place::InPlace;
+use super::in_place::{InPlace, warn_of_unsaved_checksums};
 use super::output::Output;
 use super::progress::with_progress;
 use crate::Result;
@@ -30,6 +30,7 @@ impl Defrag {
         let in_use = reader.in_use_bytes();
         require_room(&path, in_use)?;
         with_progress("Defragmenting", in_use, || db.defragment())??;
+        warn_of_unsaved_checksums(&db.committed_db().reader);
 
         let after = db.committed_db().reader.size_bytes();
         out.done(

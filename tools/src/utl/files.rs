@@ -142,6 +142,10 @@ impl Disk for CountingDisk {
         OsDisk.rename(from, to)
     }
 
+    fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        OsDisk.link(from, to)
+    }
+
     fn remove_file(&self, path: &Path) -> Result<()> {
         OsDisk.remove_file(path)
     }
@@ -192,6 +196,10 @@ impl File for CountingFile {
 
     fn try_lock(&self, lock: Lock) -> Result<()> {
         self.0.try_lock(lock)
+    }
+
+    fn identity(&self) -> Result<Option<u64>> {
+        self.0.identity()
     }
 
     fn os_file(&self) -> Option<&fs::File> {

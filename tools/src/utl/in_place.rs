@@ -1,11 +1,14 @@
 //! Opens a db for a command that changes it in place. It takes both of etcd's locks, on the db and on the
 //! log's segments, so that no member can be running on these files or start on them.
+//!
+//! If the dir has page checksums, the db is verified against them first, and each change is saved in them. A
+//! dir that has none is given none.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use retcd_disk::{Access, Disk, DiskError, File, Lock, OsDisk};
-use retcd_mvcc::{Committer, StoreFault};
+use retcd_mvcc::{Committer, DbReader, StoreFault};
 use retcd_snap::Trailer;
 
 use super::Globals;
@@ -35,8 +38,8 @@ impl InPlace {
     pub fn lock(path: &Path, globals: &Globals) -> Result<InPlace> {
         let input = InputPath::recognise(path, globals.wal_dir.as_deref())?;
         // If the db is a link, its replacement belongs where the link points.
-        let path = input.db()?;
-        let path = path.canonicalize().map_err(|cause| DiskError::io("resolve", &path, cause))?;
+        let in_dir = input.db()?;
+        let path = in_dir.canonicalize().map_err(|cause| DiskError::io("resolve", &in_dir, cause))?;
         if !input.is_member() && retcd_snap::verify_backup(&OsDisk, &path)? == Trailer::Verified {
             return Err(Exit::Error.because(format_args!(
                 "{} is a backup, and a change would void its hash; restore it, and work on the new data dir",
@@ -45,7 +48,11 @@ impl InPlace {
         }
 
         let disk = CountingDisk::for_writing(Ownership::of_original(&path)?);
-        let db = wait_for_lock(globals.timeout, || Committer::open(disk.clone(), &path))?;
+        let checksums = retcd_repair::checksums_path_of(&disk, &in_dir).filter(|file| file.is_file());
+        let db = wait_for_lock(globals.timeout, || match &checksums {
+            Some(checksums) => Committer::open_with_checksums(disk.clone(), &path, checksums),
+            None => Committer::open(disk.clone(), &path),
+        })?;
         require_etcd_db(db.committed_db())?;
         let mut dir = input.wal_dir();
         if let Some(empty) = dir.take_if(|dir| !retcd_wal::exists(&OsDisk, dir).unwrap_or(true)) {
@@ -63,6 +70,15 @@ impl InPlace {
             }
         }
         Ok(InPlace { path, db, log: LockedLog { dir, _segments: segments } })
+    }
+}
+
+/// Warns if the checksums of a change could not be saved. The change itself has been made all the same.
+pub(super) fn warn_of_unsaved_checksums(reader: &DbReader) {
+    if let Some(cause) = reader.checksums().and_then(|checksums| checksums.save_error()) {
+        warning(format_args!(
+            "the page checksums were not saved, so retcd makes them again as it starts: {cause}"
+        ));
     }
 }
 

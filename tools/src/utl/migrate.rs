@@ -13,7 +13,7 @@ use retcd_wal::Scan;
 
 use super::Globals;
 use super::files::CountingDisk;
-use super::in_place::InPlace;
+use super::in_place::{InPlace, warn_of_unsaved_checksums};
 use super::output::{Output, warning};
 use crate::value::Record;
 use crate::{Exit, Result};
@@ -39,7 +39,7 @@ impl Migrate {
     pub fn run(self, globals: &Globals, out: &mut Output) -> Result {
         let target = self.target()?;
         let InPlace { path, db, log } = InPlace::lock(&self.data_dir, globals)?;
-        let reader = &db.committed_db().reader;
+        let reader = db.committed_db().reader.clone();
         let has_term = db.committed_db().applied.term.is_some_and(|term| term > Term::ZERO);
         let stated = reader.get(schema::STORAGE_VERSION, parse_text)?;
         let cluster_version: Option<Version> = reader.get(schema::CLUSTER_VERSION, parse_text)?;
@@ -65,6 +65,7 @@ impl Migrate {
             edits.clear(schema::STORAGE_VERSION)
         }
         db.amend(&edits)?;
+        warn_of_unsaved_checksums(&reader);
         if let Some(newer) = cluster_version.filter(|version| *version > target) {
             warning(format_args!(
                 "the cluster version is still {newer}, which an older etcd may refuse; `etcdctl downgrade` lowers it"

@@ -58,6 +58,7 @@ cluster=19adf2beb0c79965 member=fa042850f363048f term=2 last_term=2 last_index=4
 compacted=165 hash=2006363347
 etcd 3.4, 3.5, 3.6 will not start: the cluster's version is 3.7.
 etcd 3.7 will not start: the log is damaged.
+There are no page checksums for this db, as is normal if etcd ran on it last.
 The db was compared with a replay of the log.
 Verdict: DAMAGED. Findings: 1. Warnings: 0.
 "

@@ -2,6 +2,7 @@
 
 mod backups;
 mod check;
+mod checksums;
 mod diff;
 mod dump;
 mod false_comfort;

@@ -18,7 +18,7 @@ scenarios! {
     what_a_crash_leaves: StartAgain, Nothing, RemoveLeftover;
     a_damaged_sole_member: CheckWholeDir, Repair, RepairWithLoss, FindLog;
     a_restored_member: RepairFromBackup, DeleteOrphans, UseOtherEtcd;
-    a_member_of_a_cluster: Replace, AddAgain;
+    a_member_of_a_cluster: Heal, Replace, AddAgain;
     alarms: MakeRoom, Reclaim, AskDoctor;
     a_stale_member_row: RepairBeforeUpgrade;
     a_wrong_owner: Chown;
@@ -73,6 +73,15 @@ fn stopped_member(version: &str) -> Cluster {
     cluster.ctl(0, "put k precious").unwrap();
     cluster[0].stop();
     cluster
+}
+
+/// Changes a letter of `precious` in the db of a stopped member.
+fn alter_value(member: &Member) {
+    let places = places_of(&member.db(), "precious");
+    assert!(!places.is_empty(), "the db does not hold the value");
+    for at in places {
+        overwrite(&member.db(), at, b"P");
+    }
 }
 
 fn what_a_crash_leaves() {
@@ -187,8 +196,25 @@ fn a_restored_member() {
 fn a_member_of_a_cluster() {
     let mut cluster = Cluster::of(&[RETCD; 3], &[]);
     cluster.make_leader(0);
-    spoil(&mut cluster, 2);
-    advice_on(&cluster[2], "db-altered", Remedy::Replace).replace(&mut cluster, 2);
+    cluster.ctl(2, "put k precious").unwrap();
+    cluster[2].stop();
+    alter_value(&cluster[2]);
+    advice_on(&cluster[2], "db-checksum", Remedy::Heal);
+    shell(&cluster[2], "retcdutl check data")
+        .exits(1)
+        .says(r#"from the log: "k""#)
+        .says("retcd will start, fenced");
+    cluster.start(2, RETCD, &[]);
+    is_cured(&mut cluster[2], Remedy::Heal, "precious");
+    shell(&cluster[2], "retcdutl check data").exits(0).says("member/snap/db.damaged-");
+
+    // Without checksums, as after a run of etcd, only the log shows the damage, and a start does not heal it.
+    fs::remove_dir_all(cluster[2].data_dir().join("member/retcd")).unwrap();
+    alter_value(&cluster[2]);
+    let printed = advice_on(&cluster[2], "db-altered", Remedy::Replace);
+    assert!(printed.0.starts_with("if other members have a quorum"), "{}", printed.0);
+    change_members(&cluster[0], &printed.command("retcdctl member remove", &[]));
+    printed.add_afresh(&mut cluster, 2);
     is_cured(&mut cluster[2], Remedy::Replace, "precious");
 
     // A member may hear of its removal before it has logged it, but the leader cannot.

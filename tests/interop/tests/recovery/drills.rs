@@ -110,9 +110,10 @@ fn one_dead_is_replaced(version: &'static str) {
     drill.members[2].kill();
     fs::write(drill.members[2].db(), [0; 8192]).unwrap();
     let check = utl("check", drill.members[2].data_dir(), "", &[]).exits(1);
-    assert!(
-        check.json["findings"][0]["remedy"].as_str().unwrap().starts_with("if other members have a quorum")
-    );
+    // Healing takes retcd. An operator who stays with etcd follows the next remedy.
+    let remedies = &check.json["findings"][0]["remedy_codes"];
+    assert!(remedies[0] == "heal" && remedies[1] == "replace", "{check:#?}");
+    assert!(check.json["findings"][0]["remedy"].as_str().unwrap().contains("if other members have a quorum"));
     drill.write(0, "late", 5);
     drill.etcdctl(0, &["member", "remove", check.json["standing"]["member"].as_str().unwrap()]);
     drill.add(2, 0);

@@ -1,6 +1,7 @@
 //! Shows that retcdutl's `check`, `repair`, `edit` and `clone` work on data dirs of real etcd, and that real
 //! etcd starts on what they write.
 
+mod checksums;
 mod damage;
 mod drills;
 mod matrix;

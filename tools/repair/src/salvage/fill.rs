@@ -11,10 +11,10 @@ use retcd_formats::{Revision, RowKey, RowRevision};
 use retcd_mvcc::OfflineStore;
 
 use super::SalvageReport;
-use super::hole::Hole;
 use super::scratch::ScratchDb;
 use super::tree::KeyTreeWalk;
 use crate::audit::follows;
+use crate::hole::Hole;
 use crate::{DirContents, Error, Loss, Result, quoted};
 
 /// Copies into `scratch` the rows that can be found for `holes`, and reports each hole as recovered or lost.
@@ -71,6 +71,11 @@ pub(super) fn fill(
             let what = format_args!("{what}: their keys are missing, or have an older value");
             let writes = span.max(0).unsigned_abs().saturating_sub(rows).max(1);
             report.losses.push(Loss::new("rows-missing", writes, what));
+            for page in dir_contents.db.iter().flat_map(|db| &db.damaged_pages) {
+                if page.rows.as_ref().is_some_and(|held| held.overlaps(hole)) {
+                    report.losses.push(Loss::new("page-damaged", 0, page));
+                }
+            }
         }
     }
     Ok(offline_store.for_each_row_with_liveness(offline_store.revision(), |row, is_live| {

@@ -4,9 +4,11 @@
 //! leaves give most rows. The holes between them are filled from the log, from a backup, and from pages
 //! that the tree no longer reaches. Above the last compaction revisions have no gaps, which proves a
 //! hole full. Below it nothing does, and a stray row may be one that was deleted on purpose.
+//!
+//! If the db has checksums, a page that does not match its checksum counts as unreadable, however well it
+//! parses.
 
 mod fill;
-mod hole;
 mod refill;
 mod scratch;
 mod tables;
@@ -18,12 +20,12 @@ use std::path::Path;
 use retcd_formats::schema::{self, EtcdBucket};
 use retcd_formats::{LogIndex, RowRevision};
 
-use self::hole::Hole;
 use self::scratch::ScratchDb;
 use self::tree::KeyTreeWalk;
 use crate::audit::audit;
 use crate::base::Base;
 use crate::dir_contents::DbFile;
+use crate::hole::Hole;
 use crate::roots::{drop_implausible, roots};
 use crate::verify::{LoggedPuts, confirm};
 use crate::{BaseOrigin, DirContents, Loss, Result, quoted};
@@ -44,14 +46,15 @@ struct SalvageReport {
 
 /// Builds a base from a damaged db, as a file in `dir`. Returns `None` if the db holds nothing of use.
 pub(crate) fn salvage(dir_contents: &DirContents, file: &DbFile, dir: &Path) -> Result<Option<Salvaged>> {
-    let mut roots = roots(&file.damaged_db, &dir_contents.dir.snaps().db_path())?;
+    let pages = file.pages()?;
+    let mut roots = roots(&file.damaged_db, &pages, &dir_contents.dir.snaps().db_path())?;
     drop_implausible(&mut roots, dir_contents.log.state.last_index());
     let root = roots.iter().min_by_key(|root| Reverse(root.applied));
     let mut scratch = ScratchDb::create(dir_contents, &dir.join("salvaged"))?;
     let mut report = SalvageReport::default();
     let applied = root.map_or(dir_contents.highest_known_index().max(LogIndex::FIRST), |root| root.applied);
     tables::copy(dir_contents, root, &roots, applied, &mut scratch, &mut report)?;
-    let mut tree = KeyTreeWalk::new(file.damaged_db.rooted_at(0)?);
+    let mut tree = KeyTreeWalk::new(pages);
     let mut holes = tree.copy_keys(root, &mut scratch)?;
 
     let logged_puts = LoggedPuts::around(dir_contents, &*scratch.committed_db()?)?;

@@ -16,9 +16,9 @@ use retcd_formats::{LogIndex, Payload, Revision, RowKey, leasepb};
 use retcd_mvcc::{OfflineStore, Row};
 
 use super::SalvageReport;
-use super::hole::Hole;
 use super::scratch::ScratchDb;
 use crate::entries::changes_accounts;
+use crate::hole::Hole;
 use crate::verify::LoggedPuts;
 use crate::{DirContents, Error, Result, membership};
 

@@ -31,12 +31,12 @@ pub(super) fn copy(
     scratch: &mut ScratchDb,
     report: &mut SalvageReport,
 ) -> Result<()> {
-    let backup = dir_contents.backup.iter().map(|backup| backup.db.reader.clone().into_tx());
-    let older = Vec::from_iter(others.iter().map(|other| other.tx.clone()).chain(backup));
     for bucket in EtcdBucket::ALL.into_iter().filter(|bucket| *bucket != EtcdBucket::Key) {
-        let (mut rows, is_whole) = root.map_or((BucketRows::new(), false), |root| read(&root.tx, bucket));
+        let (mut rows, is_whole) = root.map_or((BucketRows::new(), false), |root| read_under(root, bucket));
         if !is_whole {
-            let stand_in = older.iter().map(|tx| read(tx, bucket)).find(|(_, is_whole)| *is_whole);
+            let in_trees = others.iter().map(|other| read_under(other, bucket));
+            let in_backup = dir_contents.backup.iter().map(|backup| read(backup.db.reader.tx(), bucket));
+            let stand_in = in_trees.chain(in_backup).find(|(_, is_whole)| *is_whole);
             let fate = if stand_in.is_some() { "taken from an older state" } else { "missing" };
             // Rows that were read from the damaged bucket replace the older ones.
             rows = stand_in.into_iter().flat_map(|(older, _)| older).chain(rows).collect();
@@ -70,6 +70,15 @@ pub(super) fn restore_leases(scratch: &mut ScratchDb, report: &mut SalvageReport
         }
     }
     Ok(())
+}
+
+/// Like [`read`], but it takes no row from an older tree whose bucket has a page that is not trusted.
+fn read_under(root: &DbRoot, bucket: EtcdBucket) -> (BucketRows, bool) {
+    if root.is_safe_to_read(|name| name == bucket.name().as_bytes()) {
+        read(&root.tx, bucket)
+    } else {
+        (BucketRows::new(), false)
+    }
 }
 
 /// Returns the sound rows of a bucket, and whether they are all of its rows.

@@ -1,7 +1,7 @@
 //! Walks a damaged `key` bucket, and copies its sound rows.
 //!
 //! A branch page gives the first revision below each of its children. So the walk knows which revisions each
-//! lost page stood for, and records them as a hole.
+//! lost page stood for, and records them as a hole. Rows and links are taken only from trusted pages.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -10,9 +10,10 @@ use retcd_bolt::{Entry, PageContent, ReadTx};
 use retcd_formats::schema::EtcdBucket;
 use retcd_formats::{KeyValueRef, RowKey, RowRevision};
 
-use super::hole::{END, Hole};
 use super::scratch::ScratchDb;
 use crate::Result;
+use crate::checksums::trusted_page;
+use crate::hole::{END, Hole};
 use crate::roots::DbRoot;
 
 /// Far more levels than a tree of any size has.
@@ -54,7 +55,7 @@ impl KeyTreeWalk {
 
     /// Visits the sound rows of every leaf that the walk did not reach.
     pub fn for_each_stray(&self, mut visit: impl FnMut(RowKey, &[u8]) -> Result<()>) -> Result<()> {
-        for page in self.unreached().filter_map(|id| self.file.page(id).ok()) {
+        for page in self.unreached().filter_map(|id| trusted_page(&self.file, id)) {
             let Ok(PageContent::Leaf(rows)) = page.content() else { continue };
             for (row, _) in rows {
                 if let Some(key) = sound_key(row) {
@@ -71,7 +72,7 @@ impl KeyTreeWalk {
 
     /// The root page of a top-level bucket; 0 if it is inline.
     fn bucket_root(&self, page: u64, name: &[u8], depth: usize) -> Option<u64> {
-        match self.file.page(page).ok()?.content().ok()? {
+        match trusted_page(&self.file, page)?.content().ok()? {
             PageContent::Leaf(rows) => {
                 let (_, header) = rows.into_iter().find(|(row, _)| row.key == name)?;
                 header.map(|(root, _)| root)
@@ -95,7 +96,7 @@ impl KeyTreeWalk {
         let file = self.file.clone();
         let is_bad_link =
             self.reached.contains(&id) || !(2..file.pages_present()).contains(&id) || depth == DEPTH_MAX;
-        let page = file.page(id).ok().filter(|_| !is_bad_link);
+        let page = trusted_page(&file, id).filter(|_| !is_bad_link);
         // The overflow pages count as reached too, since a value in them may hold what looks like a page.
         let page_bytes = page.as_ref().map_or(0, |page| page.bytes().len() as u64);
         let pages = id..id.saturating_add(page_bytes / u64::from(file.page_size()));
@@ -162,7 +163,7 @@ impl KeyTreeWalk {
         let mut candidates: HashMap<_, Vec<_>> =
             lost.iter().map(|bounds| (bounds.start, Vec::new())).collect();
         for id in self.unreached() {
-            let Ok(page) = self.file.page(id) else { continue };
+            let Some(page) = trusted_page(&self.file, id) else { continue };
             let (first, is_branch) = match page.content() {
                 Ok(PageContent::Leaf(rows)) => {
                     (rows.first().and_then(|(row, _)| revision_of(row.key)), false)

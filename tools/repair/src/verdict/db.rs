@@ -10,6 +10,7 @@ use retcd_mvcc::OfflineStore;
 
 use super::starts::StartForecast;
 use crate::base::Base;
+use crate::damaged_pages::DamagedPage;
 use crate::{BaseOrigin, DirContents, Finding, Remedy, RepairRoute, Result, SizeEstimate};
 
 /// The code of the finding on a raised alarm.
@@ -49,11 +50,22 @@ pub(super) fn findings(
         None => {
             findings.push(Finding::damage("db-missing", path, "the db is missing", "etcd will not start"))
         }
-        Some((_, Err(flaws))) => findings.extend(flaws.iter().cloned()),
+        Some((file, Err(flaws))) => {
+            findings.extend(flaws.iter().cloned());
+            DamagedPage::describe_in(&file.damaged_pages, &mut findings);
+        }
         Some((file, Ok(base))) => {
             for flaw in file.damaged_db.commits().into_iter().filter_map(Result::err) {
                 let Finding { what, offset, .. } = Finding::of_error(path, flaw)?;
                 let meaning = "a crash during a commit leaves this; etcd uses the other, and applies the log from there";
+                findings.push(Finding::warning("db-meta", path, what, meaning).at(offset));
+            }
+            // Only the checksums show a meta page that is valid in itself, but stale.
+            let stale_meta = base.db.reader.checksums().and_then(|checksums| checksums.restored_meta());
+            if let Some(problem) = stale_meta.filter(|_| file.damaged_db.commits().iter().all(Result::is_ok))
+            {
+                let Finding { what, offset, .. } = Finding::of_page(path, problem);
+                let meaning = "the disk has lost or misplaced a write; the next commit replaces that page";
                 findings.push(Finding::warning("db-meta", path, what, meaning).at(offset));
             }
             if base.applied() < snapshot && !is_replaced {

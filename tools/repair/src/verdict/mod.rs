@@ -5,12 +5,15 @@
 
 mod db;
 mod first_start;
+mod healing;
 mod log;
 mod snaps;
 mod starts;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use retcd_bolt::ReadTx;
 use retcd_core::{FatalError, Identity, StartFindings};
 use retcd_disk::Disk;
 use retcd_formats::{EtcdVersion, LogIndex, Revision, Term};
@@ -18,8 +21,11 @@ use retcd_mvcc::{KvHash, OfflineStore};
 use retcd_snap::{read_snap_file, verify_backup};
 use retcd_wal::DamagedLog;
 
+pub use self::healing::DamagedDbStart;
 use self::starts::StartForecast;
 use crate::base::Base;
+use crate::checksums::open_db;
+use crate::damaged_pages::DamagedPage;
 use crate::dir_contents::SnapFile;
 use crate::{BaseOrigin, DirContents, Error, Finding, RepairRoute, Result, Severity, membership};
 
@@ -30,10 +36,28 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// For each version of etcd, why it would not start, or `None` if it would.
     pub refusals: Vec<(EtcdVersion, Option<String>)>,
+    /// What retcd does at a start, if the db's pages are damaged and the log is sound.
+    pub damaged_db_start: Option<DamagedDbStart>,
+    /// What the db's pages were verified against.
+    pub checksums: ChecksumCover,
+    /// The dbs that retcd has kept as evidence when it healed the member. No start reads them.
+    pub kept_dbs: Vec<PathBuf>,
     /// The db's rows from this revision on were compared with the log.
     pub confirmed_since: Option<Revision>,
     /// The member's progress, or `None` if the files lead to no state that it ever had.
     pub progress: Option<MemberProgress>,
+}
+
+/// How much the page checksums of a db vouch for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ChecksumCover {
+    /// No checksums know the db. That is no fault: etcd keeps none, and retcd makes them again.
+    #[default]
+    Absent,
+    /// retcd computed them from the pages as it found them, so they show only damage since then.
+    Rebuilt,
+    /// They are as old as the db, or another member's hash has agreed with it since they were rebuilt.
+    Confirmed,
 }
 
 /// How far a member has got.
@@ -60,7 +84,12 @@ impl Verdict {
         }
         let start_refusal = start.err().map(Error::from);
 
-        let mut verdict = Verdict::default();
+        let verified = dir_contents.db.as_ref().and_then(|db| db.verified.as_ref());
+        let mut verdict = Verdict {
+            checksums: ChecksumCover::of(verified),
+            kept_dbs: dir_contents.dir.snaps().kept_dbs()?,
+            ..Verdict::default()
+        };
         let route = match RepairRoute::exact(dir_contents) {
             Err(Error::FatalError(
                 unknown @ (FatalError::UnknownVersion(_) | FatalError::BadEntry { .. }),
@@ -92,6 +121,7 @@ impl Verdict {
         }
         verdict.findings.extend(snaps::findings(dir_contents, &starts)?);
         verdict.refusals = EtcdVersion::ALL.map(|version| (version, starts.refusal(version))).into();
+        verdict.damaged_db_start = healing::forecast(dir_contents, &starts);
         verdict.explain_refusals(dir_contents, &starts, start_refusal)?;
         if can_replay && let Some(route) = &route {
             verdict.progress = Some(MemberProgress::after(dir_contents, route)?);
@@ -134,30 +164,35 @@ impl Verdict {
         Ok(())
     }
 
-    /// Checks a db or a backup by itself.
-    pub fn on_db(disk: &dyn Disk, path: &Path) -> Result<Verdict> {
-        let mut verdict = Verdict::default();
-        match verify_backup(disk, path) {
+    /// Checks a db or a backup by itself. The db of a data dir is verified against that dir's checksums.
+    pub fn on_db(disk: &Arc<dyn Disk>, path: &Path) -> Result<Verdict> {
+        let opened = open_db(disk, path);
+        let tx = opened.as_ref().ok().cloned();
+        let mut verdict = Verdict { checksums: ChecksumCover::of(tx.as_ref()), ..Verdict::default() };
+        match verify_backup(&**disk, path) {
             Ok(_) | Err(retcd_snap::Error::Db(_)) => {}
             Err(error) => verdict.findings.push(Finding::of_error(path, error)?),
         }
-        match Base::open(BaseOrigin::Db, disk, path)? {
+        match Base::of_opened(BaseOrigin::Db, opened, path)? {
             Ok(base) => {
                 verdict.findings.extend(db::warnings(&base)?);
                 verdict.progress = Some(MemberProgress::of_db(&base)?);
             }
             Err(flaws) => verdict.findings.extend(flaws),
         }
+        if let Some(tx) = &tx {
+            DamagedPage::describe_in(&DamagedPage::found_in(&**disk, path, tx)?, &mut verdict.findings);
+        }
         Ok(verdict)
     }
 
-    pub fn on_segment(disk: &dyn Disk, path: &Path) -> Result<Verdict> {
-        let findings = DamagedLog::damage_in_segment(disk, path)?.iter().map(log::of_damage).collect();
+    pub fn on_segment(disk: &Arc<dyn Disk>, path: &Path) -> Result<Verdict> {
+        let findings = DamagedLog::damage_in_segment(&**disk, path)?.iter().map(log::of_damage).collect();
         Ok(Verdict { findings, ..Verdict::default() })
     }
 
-    pub fn on_snap(disk: &dyn Disk, path: &Path) -> Result<Verdict> {
-        let findings = SnapFile::of(read_snap_file(disk, path), path)?.err().into_iter().collect();
+    pub fn on_snap(disk: &Arc<dyn Disk>, path: &Path) -> Result<Verdict> {
+        let findings = SnapFile::of(read_snap_file(&**disk, path), path)?.err().into_iter().collect();
         Ok(Verdict { findings, ..Verdict::default() })
     }
 
@@ -168,6 +203,16 @@ impl Verdict {
 
     pub fn is_damaged(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == Severity::Damage)
+    }
+}
+
+impl ChecksumCover {
+    fn of(tx: Option<&ReadTx>) -> ChecksumCover {
+        match tx.and_then(ReadTx::checksums) {
+            None => ChecksumCover::Absent,
+            Some(checksums) if checksums.is_confirmed() => ChecksumCover::Confirmed,
+            Some(_) => ChecksumCover::Rebuilt,
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The findings on the `.snap` files, and on files that an earlier start or defragmentation has left behind.
+//! The findings on the `.snap` files, and on files that an earlier run has left behind.
 
 use retcd_formats::{EtcdVersion, LogIndex};
 use retcd_snap::SnapName;
@@ -43,6 +43,8 @@ pub(super) fn findings(dir_contents: &DirContents, starts: &StartForecast) -> Re
         for name in names.iter().filter(|name| name.ends_with(".broken") || name.starts_with("db.tmp")) {
             let what = if name.ends_with(".broken") {
                 "an earlier start found damage, and kept this copy"
+            } else if name.ends_with(".healing") {
+                "the fetch of another member's db was interrupted"
             } else {
                 "a defragmentation was interrupted"
             };

@@ -3,6 +3,7 @@
 use retcd_formats::{EtcdVersion, LogIndex, Version, schema};
 use retcd_wal::DamageKind;
 
+use crate::base::Base;
 use crate::{BaseOrigin, DirContents, RepairRoute, Result, membership};
 
 pub(super) struct StartForecast<'a> {
@@ -24,7 +25,7 @@ impl<'a> StartForecast<'a> {
         let with_file = records.filter(|record| has_file(record.log_index(), record.raft_term()));
         let mut named: Vec<Version> =
             route.iter().map(|route| route.cluster.effective_version().version()).collect();
-        if let Some(base) = dir_contents.sound_db() {
+        if let Some(base) = db_seen_by_etcd(dir_contents) {
             named.extend(
                 base.db.reader.get(schema::STORAGE_VERSION, schema::parse_text::<Version>).ok().flatten(),
             );
@@ -44,6 +45,10 @@ impl<'a> StartForecast<'a> {
         self.version.unwrap_or(EtcdVersion::NEWEST)
     }
 
+    pub fn has_received_db(&self) -> bool {
+        self.has_received_db
+    }
+
     pub fn installs_received_db(&self) -> bool {
         self.has_received_db && self.applied() < self.dir_contents.snapshot_index()
     }
@@ -53,6 +58,20 @@ impl<'a> StartForecast<'a> {
         self.leads_on_from(self.newest_file)
     }
 
+    /// Whether the newest snapshot has a sound `.snap` file, or there is no snapshot.
+    pub fn has_newest_snap_file(&self) -> bool {
+        self.newest_file == self.dir_contents.snapshot_index()
+    }
+
+    /// Whether the log can be read and applied from the newest snapshot to its end.
+    pub fn is_log_sound(&self) -> bool {
+        let dir_contents = self.dir_contents;
+        dir_contents.log.damages.iter().all(|damage| damage.kind == DamageKind::Torn)
+            && !dir_contents.lacks_end_of_log()
+            && self.leads_on_from(dir_contents.snapshot_index())
+            && dir_contents.log_summary.first_unknown.is_none()
+    }
+
     /// Why this version of etcd would not start, or `None` if it would.
     pub fn refusal(&self, version: EtcdVersion) -> Option<String> {
         let dir_contents = self.dir_contents;
@@ -60,15 +79,12 @@ impl<'a> StartForecast<'a> {
         // etcd 3.7 starts from the newest snapshot record, and older versions from the newest `.snap` file.
         let from =
             if version == EtcdVersion::V3_7 { dir_contents.snapshot_index() } else { self.newest_file };
-        let is_log_sound = dir_contents.log.damages.iter().all(|damage| damage.kind == DamageKind::Torn)
-            && !dir_contents.lacks_end_of_log()
-            && self.leads_on_from(dir_contents.snapshot_index());
         let has_v2_keys = dir_contents.sound_snaps().next().is_some_and(|(_, file)| !file.v2_data.is_empty());
         let why = match self.version {
             None => "the cluster's version is not one of these",
             Some(own) if version < own => return Some(format!("the cluster's version is {own}")),
-            _ if !is_log_sound || log_summary.first_unknown.is_some() => "the log is damaged",
-            _ if dir_contents.db.as_ref().is_some_and(|file| file.last_commit.is_err()) => {
+            _ if !self.is_log_sound() => "the log is damaged",
+            _ if dir_contents.db.as_ref().is_some_and(|file| file.seen_by_etcd.is_none()) => {
                 "the db is damaged"
             }
             _ if !self.leads_on_from(from) => "it needs the newest .snap file",
@@ -106,6 +122,10 @@ impl<'a> StartForecast<'a> {
     }
 
     fn applied(&self) -> LogIndex {
-        self.dir_contents.applied().unwrap_or_default()
+        db_seen_by_etcd(self.dir_contents).map(Base::applied).unwrap_or_default()
     }
+}
+
+fn db_seen_by_etcd(dir_contents: &DirContents) -> Option<&Base> {
+    dir_contents.db.as_ref()?.seen_by_etcd.as_ref()
 }

@@ -1,8 +1,8 @@
 //! Finds rows that are well formed but wrong.
 //!
-//! Pages have no checksum, so such rows show only by contradicting other rows (`audit`) or the log. If the
-//! log reaches back to a base, it is replayed and the results are compared (`replayed`). Otherwise the rows
-//! are matched with the logged puts (`logged_puts`).
+//! A db that etcd wrote has no checksums, so there such rows show only by contradicting other rows (`audit`)
+//! or the log. If the log reaches back to a base, it is replayed and the results are compared (`replayed`).
+//! Otherwise the rows are matched with the logged puts (`logged_puts`).
 
 mod logged_puts;
 mod replayed;

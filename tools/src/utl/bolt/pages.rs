@@ -1,9 +1,11 @@
-//! The `bolt` commands that see a file as pages: `check`, `pages`, `page`, `page-item` and `dump`.
+//! The `bolt` commands that see a file as pages: `check`, `pages`, `page`, `page-item` and `dump`. They are
+//! for looking at damage, so they also show a page that fails its checksum.
 
 use std::path::Path;
 
 use retcd_bolt::{PageContent, ReadTx};
 use retcd_disk::{Access, Disk, OsDisk};
+use retcd_repair::PageIntegrity;
 
 use super::encoding::{Encoding, quoted_or_hex};
 use crate::utl::output::{Output, warning};
@@ -178,6 +180,9 @@ fn for_each_page(tx: &ReadTx, mut visit: impl FnMut(u64, PageState<'_>) -> Resul
 
 fn with_page<T>(tx: &ReadTx, id: u64, work: impl FnOnce(InspectedPage<'_>) -> T) -> retcd_bolt::Result<T> {
     let stored = tx.page(id)?;
+    if PageIntegrity::of(tx, id, &stored) == PageIntegrity::Damaged {
+        warning(format_args!("page {id} does not match its checksum, and is shown as it is"));
+    }
     let bytes = stored.bytes().len() as u64;
     Ok(work(InspectedPage {
         id,

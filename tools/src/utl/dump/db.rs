@@ -10,6 +10,7 @@ use retcd_bolt::{Entry, PageContent, ReadTx};
 use retcd_formats::hash::{RowHasher, is_local_row};
 use retcd_formats::schema::{self, EtcdBucket, FixedKey};
 use retcd_formats::{FormatError, KeyValueRef, RowKey};
+use retcd_repair::PageIntegrity;
 
 use super::{DumpOutput, KeyFilter, file_record};
 use crate::quote::Quoted;
@@ -110,7 +111,8 @@ impl<'a> RowPrinter<'a> {
     }
 
     /// Looks for rows of the `key` bucket in every page. A page that is not a readable leaf is skipped
-    /// silently, since a free page may hold anything.
+    /// silently, since a free page may hold anything. If the db has checksums, a leaf that fails its own is
+    /// reported in place of its rows, and the rows of a leaf that they do not vouch for are marked.
     fn scan(mut self, tx: &ReadTx, output: &mut DumpOutput) -> Result {
         for id in 0..tx.pages_present() {
             let page = match tx.page(id) {
@@ -118,9 +120,21 @@ impl<'a> RowPrinter<'a> {
                 page => page?,
             };
             let Ok(PageContent::Leaf(rows)) = page.content() else { continue };
+            let integrity = PageIntegrity::of(tx, id, &page);
+            if integrity == PageIntegrity::Damaged {
+                output.damage(format_args!(
+                    "{}: page {id} does not match its checksum; `bolt page` shows it as it is",
+                    self.path.display()
+                ))?;
+                continue;
+            }
+            let mut place = Record::default().with("page", id);
+            if integrity == PageIntegrity::Unknown && tx.checksums().is_some() {
+                place = place.with("unverified", true);
+            }
             for (row, _) in rows {
                 if RowKey::parse(row.key).is_ok() && KeyValueRef::parse(row.value).is_ok() {
-                    self.print(row, Record::default().with("page", id), output)?;
+                    self.print(row, place.clone(), output)?;
                 }
             }
         }

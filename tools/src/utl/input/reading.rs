@@ -1,10 +1,13 @@
 //! Reads what an input holds. No lock is taken, so a member may be running on the files. In that case the
 //! user is warned that they can be caught in the middle of a write.
+//!
+//! The db of a data dir is verified against that dir's page checksums, if they know it, whatever path led to
+//! it.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use retcd_bolt::{Db, Options, ReadTx};
+use retcd_bolt::ReadTx;
 use retcd_core::{Cluster, DataDir, MemberContents, StageSettings};
 use retcd_disk::OsDisk;
 use retcd_formats::schema::EtcdBucket;
@@ -24,10 +27,8 @@ impl InputPath {
     /// Opens the db at its last commit, without locking or mapping it.
     pub fn open_db(&self) -> Result<ReadTx> {
         let path = self.db()?;
-        let disk = CountingDisk::for_reading();
         self.warn_if_in_use();
-        let db = Db::open_on(&*disk, &path, Options::default().read_only(true).lock(false));
-        Ok(db.map_err(|cause| explain_unreadable(&path, cause.into()))?.read())
+        open_db(&path)
     }
 
     /// What the db alone holds, without the entries that the log may add.
@@ -127,9 +128,13 @@ pub(in crate::utl) fn require_etcd_db(db: &CommittedDb) -> Result {
     )))
 }
 
+fn open_db(path: &Path) -> Result<ReadTx> {
+    let opened = retcd_repair::open_db(&CountingDisk::for_reading(), path);
+    opened.map_err(|cause| explain_unreadable(path, cause.into()))
+}
+
 fn read_db(path: &Path) -> Result<MemberContents> {
-    let db = CommittedDb::inspect(&*CountingDisk::for_reading(), path)
-        .map_err(|cause| explain_unreadable(path, cause.into()))?;
+    let db = CommittedDb::of(open_db(path)?, path).map_err(|cause| explain_unreadable(path, cause.into()))?;
     require_etcd_db(&db)?;
     let cluster = Cluster::load(&db.reader, EtcdVersion::OLDEST)?;
     Ok(MemberContents {

@@ -34,7 +34,8 @@ const USES: [(PageUse, &str, &str); 5] = [
 ];
 
 pub(super) fn map(db: &Path) -> Result<String> {
-    let damaged_db = DamagedDb::open(&*CountingDisk::for_reading(), db)?;
+    let disk = CountingDisk::for_reading();
+    let damaged_db = DamagedDb::open(&*disk, db)?;
     let commits = damaged_db.commits();
     let metas =
         commits.each_ref().map(|commit| if commit.is_ok() { PageUse::Structure } else { PageUse::Damaged });
@@ -47,7 +48,8 @@ pub(super) fn map(db: &Path) -> Result<String> {
     uses[..2].copy_from_slice(&metas);
     if let Some(root) = root {
         walk(&tx, root, &mut uses);
-        for problem in tx.check() {
+        let verified = retcd_repair::open_db(&disk, db).ok().filter(|opened| opened.checksums().is_some());
+        for problem in verified.as_ref().unwrap_or(&tx).check() {
             if let Some(page) = uses.get_mut(problem.page as usize) {
                 *page = PageUse::Damaged;
             }

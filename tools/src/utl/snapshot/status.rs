@@ -63,9 +63,12 @@ impl SnapshotStatus {
         }
         let RowTotals { hasher, revision, is_live, version } = contents?;
         if trailer == Trailer::Absent {
+            let consequence = match tx.checksums() {
+                Some(_) => "but its pages match the checksums in its data dir",
+                None => "so an altered value would go unnoticed",
+            };
             warning(format_args!(
-                "{} has no SHA-256 at its end, so an altered value would go unnoticed; restoring it takes \
-                 --skip-hash-check",
+                "{} has no SHA-256 at its end, {consequence}; restoring it takes --skip-hash-check",
                 path.display()
             ));
         }

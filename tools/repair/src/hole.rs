@@ -1,4 +1,4 @@
-//! A range of revisions whose rows a salvage may have lost.
+//! A range of revisions whose rows a damaged db may have lost.
 
 use std::fmt;
 use std::ops::Range;
@@ -6,10 +6,11 @@ use std::ops::Range;
 use retcd_formats::{Revision, RowRevision};
 
 /// A bound above every revision.
-pub(super) const END: RowRevision = RowRevision::first_of(Revision::MAX);
+pub(crate) const END: RowRevision = RowRevision::first_of(Revision::MAX);
 
 /// Revisions whose rows may be missing.
-pub(super) struct Hole {
+#[derive(Clone)]
+pub(crate) struct Hole {
     pub rows: Range<RowRevision>,
     /// Whether there surely was a row at its start.
     pub begins_with_row: bool,
@@ -29,6 +30,10 @@ impl Hole {
     /// Whether the hole runs to the end of the bucket.
     pub fn is_open(&self) -> bool {
         self.rows.end == END
+    }
+
+    pub fn overlaps(&self, other: &Hole) -> bool {
+        self.rows.start < other.rows.end && other.rows.start < self.rows.end
     }
 
     /// The position of the hole that contains `revision`. `holes` must be ascending.
