@@ -3,8 +3,9 @@
 //! one.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use retcd_bolt::{Db, Options, ReadTx};
+use retcd_bolt::{ChecksumFile, Checksums, Db, Options, ReadTx};
 use retcd_disk::Disk;
 use retcd_formats::schema::{self, FixedKey};
 use retcd_formats::{Revision, RowKey};
@@ -26,8 +27,19 @@ pub struct CommittedDb {
 impl CommittedDb {
     /// Reads a db without locking or mapping it, so the file may be damaged or in use by a member.
     pub fn inspect(disk: &dyn Disk, path: &Path) -> Result<CommittedDb, StoreFault> {
-        let options = Options::default().read_only(true).lock(false).source(retcd_bolt::Source::Pread);
-        CommittedDb::of(Db::open_on(disk, path, options)?.read(), path)
+        CommittedDb::of(Db::open_on(disk, path, inspection_options())?.read(), path)
+    }
+
+    /// Like [`CommittedDb::inspect`], but pages are verified if the file at `checksums` knows the db's last
+    /// commit. [`DbReader::checksums`] tells whether it does.
+    pub fn inspect_with_checksums(
+        disk: &Arc<dyn Disk>,
+        path: &Path,
+        checksums: &Path,
+    ) -> Result<CommittedDb, StoreFault> {
+        let file = ChecksumFile::on(Arc::clone(disk), checksums);
+        let options = inspection_options().checksums(Checksums::File(file));
+        CommittedDb::of(Db::open_on(&**disk, path, options)?.read(), path)
     }
 
     pub fn of(tx: ReadTx, path: &Path) -> Result<CommittedDb, StoreFault> {
@@ -51,9 +63,13 @@ impl CommittedDb {
     }
 }
 
+fn inspection_options() -> Options {
+    Options::default().read_only(true).lock(false).source(retcd_bolt::Source::Pread)
+}
+
 fn last_row_revision(reader: &DbReader) -> Result<Option<Revision>, StoreFault> {
     let Some(keys) = reader.keys() else { return Ok(None) };
-    let Some(last) = keys.cursor().last()? else { return Ok(None) };
+    let Some(last) = keys.cursor().last().map_err(|error| reader.fault(error))? else { return Ok(None) };
     Ok(Some(Row::stored(reader, last)?.main()))
 }
 

@@ -1,12 +1,15 @@
 //! The committer is the only writer of the db. It commits staged batches together with the index of their
 //! last log entry, so that the log can be replayed from that index after a crash. It also deletes compacted
 //! rows and defragments the db, both in bounded steps.
+//!
+//! Every page that it reads or copies is verified against a checksum. Damage in old rows halts the physical
+//! compaction, and does not keep new rows from being committed.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use retcd_bolt::{Db, Options, WriteTx};
+use retcd_bolt::{ChecksumFile, Checksums, Db, Options, PageChecksums, WriteTx};
 use retcd_disk::{Access, Disk, Flusher};
 use retcd_formats::schema::{self, EtcdBucket, FixedKey};
 use retcd_formats::{Revision, RowKey, RowRevision};
@@ -35,6 +38,8 @@ pub struct Committer {
     disk: Arc<dyn Disk>,
     db: Db,
     path: PathBuf,
+    /// Where the checksums are saved, or `None` while they are only in memory.
+    checksums_path: Option<PathBuf>,
     committed: Arc<CommittedDb>,
     /// The batches that the next commit will write, oldest first.
     staged: Vec<Batch>,
@@ -42,6 +47,8 @@ pub struct Committer {
     waiting: VecDeque<CompactionJob>,
     /// The physical compaction that is under way.
     compaction: Option<PhysicalCompaction>,
+    /// The damage that has halted physical compaction. Meanwhile none is under way, and at most one waits.
+    compaction_halt: Option<StoreFault>,
     /// The copy that a defragmentation is building.
     copy: Option<PackedCopy>,
 }
@@ -49,10 +56,25 @@ pub struct Committer {
 const COMPACTION_HASHES_MAX: usize = 10;
 
 impl Committer {
-    /// Locks and checks an existing db, and alters nothing.
+    /// Locks and checks an existing db, and alters nothing. Its checksums are computed from the pages as they
+    /// are, and are kept in memory.
     pub fn open(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, StoreFault> {
         let db = Db::open_on(&*disk, path, options())?;
         Committer::new(disk, db, path)
+    }
+
+    /// Like [`Committer::open`], but verifies the db against the checksums in the file at `checksums`, and
+    /// saves them there with each commit. They are computed anew if that file does not know the db.
+    pub fn open_with_checksums(
+        disk: Arc<dyn Disk>,
+        path: &Path,
+        checksums: &Path,
+    ) -> Result<Committer, StoreFault> {
+        let file = ChecksumFile::on(Arc::clone(&disk), checksums);
+        let db = Db::open_on(&*disk, path, options().checksums(Checksums::File(file)))?;
+        let mut committer = Committer::new(disk, db, path)?;
+        committer.checksums_path = Some(checksums.to_owned());
+        Ok(committer)
     }
 
     /// Creates an empty db, which appears under its name only once it is complete.
@@ -72,12 +94,37 @@ impl Committer {
             disk,
             db,
             path: path.to_owned(),
+            checksums_path: None,
             committed,
             staged: Vec::new(),
             waiting: VecDeque::new(),
             compaction: None,
+            compaction_halt: None,
             copy: None,
         })
+    }
+
+    /// Saves the checksums in the file at `checksums`, now and from now on, also across a defragmentation. A
+    /// failure shows only in [`PageChecksums::save_error`].
+    pub fn keep_checksums_in(&mut self, checksums: &Path) {
+        self.db.keep_checksums_in(ChecksumFile::on(Arc::clone(&self.disk), checksums));
+        self.checksums_path = Some(checksums.to_owned());
+    }
+
+    /// Durably renames this db over the one at `db`, which must be in the same directory. After an error it
+    /// is not known which file a crash would leave, so nothing more may be committed.
+    pub fn take_place_of(&mut self, db: &Path) -> Result<(), StoreFault> {
+        self.disk.rename(&self.path, db)?;
+        self.path = db.to_owned();
+        self.disk.sync_dir(retcd_disk::parent_dir(db))?;
+        self.renew_reader()
+    }
+
+    /// Makes `committed` read from the file that `db` and `path` stand for now, whose content is the same.
+    fn renew_reader(&mut self) -> Result<(), StoreFault> {
+        let compaction_hashes = self.committed.compaction_hashes.clone();
+        self.committed = Arc::new(CommittedDb { reader: self.read()?, compaction_hashes, ..*self.committed });
+        Ok(())
     }
 
     pub fn committed_db(&self) -> &Arc<CommittedDb> {
@@ -113,26 +160,46 @@ impl Committer {
 
     /// Whether further commits would remove compacted rows.
     pub fn is_compacting(&self) -> bool {
+        if self.compaction_halt.is_some() {
+            return false;
+        }
         self.compaction.is_some()
             || !self.waiting.is_empty()
             || self.staged.iter().any(|batch| !batch.compactions.is_empty())
     }
 
+    /// The damage that has halted physical compaction, if any has. A defragmentation that succeeds lifts the
+    /// halt.
+    pub fn compaction_halt(&self) -> Option<&StoreFault> {
+        self.compaction_halt.as_ref()
+    }
+
     /// Makes the staged batches durable. In the same commit, the physical compaction examines up to
-    /// `compaction_rows_max` more rows, and is returned if that finishes it. After an error the committer
-    /// must not be used.
+    /// `compaction_rows_max` more rows, and is returned if that finishes it. If that step meets damage,
+    /// compaction halts and the batches are committed without it.
+    ///
+    /// After an error nothing more may be committed, but the committer can still be read from.
     pub fn commit(&mut self, compaction_rows_max: usize) -> Result<Option<FinishedCompaction>, StoreFault> {
         let before = Arc::clone(&self.committed);
-        let mut tx = self.db.write()?;
-        create_buckets(&mut tx)?;
-        let finished =
-            if compaction_rows_max > 0 { self.compaction_step(&mut tx, compaction_rows_max)? } else { None };
-        write_batches(&mut tx, &self.staged)?;
-        tx.commit()?;
+        let has_job = self.compaction.is_some() || !self.waiting.is_empty();
+        let may_compact = has_job && self.compaction_halt.is_none();
+        let rows_max = if may_compact { compaction_rows_max } else { 0 };
+        let finished = match self.write_commit(rows_max).map_err(|fault| fault.in_db(&self.path)) {
+            // A commit merges the pages that deletions have left small with their neighbours, so damage that
+            // shows only then may be the compaction's too. If it is the batches', the second attempt fails.
+            Err(fault) if rows_max > 0 && fault.is_damage() => {
+                self.halt_compaction(fault);
+                self.write_commit(0).map_err(|fault| fault.in_db(&self.path))?
+            }
+            written => written?,
+        };
 
         let (applied, revision) = self.staged_through();
         for batch in self.staged.drain(..) {
             self.waiting.extend(batch.compactions);
+        }
+        if self.compaction_halt.is_some() {
+            self.keep_only_newest_job();
         }
         let mut compaction_hashes = before.compaction_hashes.clone();
         if let Some(hash) = finished.as_ref().and_then(PhysicalCompaction::hash) {
@@ -155,12 +222,46 @@ impl Committer {
         }))
     }
 
+    /// Commits the staged batches with one step of compaction, and returns the compaction if that has
+    /// finished it. After an error the compaction under way is ahead of the db, and must not be continued.
+    fn write_commit(&mut self, compaction_rows_max: usize) -> Result<Option<PhysicalCompaction>, StoreFault> {
+        let mut tx = self.db.write()?;
+        create_buckets(&mut tx)?;
+        let mut deleted = Vec::new();
+        let mut is_finished = false;
+        if compaction_rows_max > 0 {
+            is_finished = self.compaction_step(&mut tx, compaction_rows_max, &mut deleted)?;
+        }
+        write_batches(&mut tx, &self.staged)?;
+        tx.commit()?;
+        // The copy must lose only the rows that the original has lost, so it is told after the commit.
+        if let Some(copy) = &mut self.copy {
+            copy.compacted_rows.append(&mut deleted);
+        }
+        Ok(if is_finished { self.compaction.take() } else { None })
+    }
+
+    fn halt_compaction(&mut self, damage: StoreFault) {
+        if let Some(interrupted) = self.compaction.take() {
+            self.waiting.push_front(interrupted.into_job());
+        }
+        self.keep_only_newest_job();
+        self.compaction_halt = Some(damage);
+    }
+
+    /// Each job holds a copy of the index, so jobs must not pile up during a halt. The newest one deletes all
+    /// that the others would have, but it can then compute no hash.
+    fn keep_only_newest_job(&mut self) {
+        if let Some(newest) = self.waiting.pop_back() {
+            self.waiting.clear();
+            self.waiting.push_back(CompactionJob { previous: None, ..newest });
+        }
+    }
+
     /// Commits changes that come from no log entry. It closes the db, because a store that was loaded before
     /// would not know of them.
     pub fn amend(self, edits: &Edits) -> Result<(), StoreFault> {
-        let mut tx = self.db.write()?;
-        write_edits(&mut tx, edits)?;
-        Ok(tx.commit()?)
+        commit_edits(&self.db, edits).map_err(|fault| fault.in_db(&self.path))
     }
 
     /// Rewrites the db without its free pages, in one call. After the inner error the old db is still in use.
@@ -204,9 +305,27 @@ impl Committer {
             }
         };
         self.disk.sync_dir(retcd_disk::parent_dir(&self.path))?;
-        let compaction_hashes = self.committed.compaction_hashes.clone();
-        self.committed = Arc::new(CommittedDb { reader: self.read()?, compaction_hashes, ..*self.committed });
+        self.carry_checksums_over();
+        self.renew_reader()?;
+        // Every row has been copied from a page that was sound, so the damage has stayed in the old file.
+        self.compaction_halt = None;
         Ok(DefragmentationProgress::Done)
+    }
+
+    /// Gives a copy that has just become `db` the standing and the checksum file of the original, which
+    /// `committed` still reads.
+    ///
+    /// The copy's name must be durable first. A crash then leaves checksums that do not know the db, and are
+    /// rebuilt. In the other order it could leave the original, which may be damaged, without its checksums.
+    fn carry_checksums_over(&mut self) {
+        let is_confirmed = self.committed.reader.checksums().is_some_and(PageChecksums::is_confirmed);
+        let copy = self.db.read();
+        if !is_confirmed && let Some(checksums) = copy.checksums() {
+            checksums.doubt();
+        }
+        if let Some(path) = self.checksums_path.clone() {
+            self.keep_checksums_in(&path);
+        }
     }
 
     pub fn abandon_defragmentation(&mut self) {
@@ -228,38 +347,39 @@ impl Committer {
         Ok(self.copy.take().map(|copy| copy.db))
     }
 
-    /// Continues the physical compaction, or starts the next one, and returns it if it has finished.
+    /// Continues the physical compaction, or starts the next one, and returns whether it has finished. The
+    /// rows that it deletes are added to `deleted`.
     fn compaction_step(
         &mut self,
         tx: &mut WriteTx,
         rows_max: usize,
-    ) -> Result<Option<PhysicalCompaction>, StoreFault> {
-        let reader = &self.committed.reader;
+        deleted: &mut Vec<RowKey>,
+    ) -> Result<bool, StoreFault> {
+        let db = &*self.committed;
         if self.compaction.is_none()
-            && let Some(next) = self.waiting.pop_front()
+            && let Some(next) = self.waiting.front()
         {
-            assert!(next.revision <= self.committed.revision, "a compaction never passes the db's revision");
+            assert!(next.revision <= db.revision, "a compaction never passes the db's revision");
             assert!(
-                next.revision >= self.committed.finished_compaction,
+                next.revision >= db.finished_compaction,
                 "the finished compaction's revision never falls"
             );
-            self.compaction = Some(PhysicalCompaction::new(next, reader)?);
+            // The job leaves the queue only once it has started, so that damage does not lose it.
+            self.compaction = Some(PhysicalCompaction::new(next.clone(), db)?);
+            self.waiting.pop_front();
         }
-        let Some(compaction) = &mut self.compaction else { return Ok(None) };
+        let Some(compaction) = &mut self.compaction else { return Ok(false) };
         let mut keys = bucket(tx, EtcdBucket::Key)?;
         let delete = |key: RowKey| -> Result<(), StoreFault> {
-            if let Some(copy) = &mut self.copy {
-                copy.compacted_rows.push(key);
-            }
             keys.delete(&key.encode())?;
+            deleted.push(key);
             Ok(())
         };
-        let is_finished = compaction.step(reader, rows_max, delete)?;
-        if !is_finished {
-            return Ok(None);
+        let is_finished = compaction.step(db, rows_max, delete)?;
+        if is_finished {
+            set(tx, schema::FINISHED_COMPACTION, &RowRevision::first_of(compaction.revision()).encode())?;
         }
-        set(tx, schema::FINISHED_COMPACTION, &RowRevision::first_of(compaction.revision()).encode())?;
-        Ok(self.compaction.take())
+        Ok(is_finished)
     }
 }
 
@@ -278,6 +398,12 @@ fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), StoreFault> 
         set(tx, schema::TERM, &term.to_be_bytes())?;
     }
     Ok(())
+}
+
+fn commit_edits(db: &Db, edits: &Edits) -> Result<(), StoreFault> {
+    let mut tx = db.write()?;
+    write_edits(&mut tx, edits)?;
+    Ok(tx.commit()?)
 }
 
 fn write_edits(tx: &mut WriteTx, edits: &Edits) -> Result<(), StoreFault> {
@@ -308,7 +434,7 @@ fn create_temporary(disk: &dyn Disk, path: &Path) -> Result<Db, StoreFault> {
 }
 
 fn options() -> Options {
-    Options::default().store_freelist(false)
+    Options::default().store_freelist(false).checksums(Checksums::InMemory)
 }
 
 fn create_buckets(tx: &mut WriteTx) -> Result<(), StoreFault> {

@@ -6,13 +6,14 @@ use retcd_formats::{KeyRange, Revision, RowKey, RowRevision};
 use crate::hash::KvHasher;
 use crate::index::Index;
 use crate::row::{Row, stored_rows};
-use crate::{DbReader, KvHash, Result, StoreFault};
+use crate::{CommittedDb, KvHash, Result, StoreFault};
 
 /// What the committer needs to know in order to delete the rows of one compaction.
+#[derive(Clone)]
 pub(crate) struct CompactionJob {
     pub revision: Revision,
-    /// The revision of the compaction before this one. `None` if this one is resumed after a restart: some of
-    /// its rows may be gone already, so no hash can be computed.
+    /// The revision of the compaction before this one. `None` if this one is resumed after a restart or a
+    /// halt: the db is then not as that compaction has left it, so no hash can be computed.
     pub previous: Option<Revision>,
     /// Whether tombstones at exactly `revision` are kept. etcd 3.4 deletes them.
     pub keeps_tombstone: bool,
@@ -33,13 +34,13 @@ pub(crate) struct PhysicalCompaction {
 }
 
 impl PhysicalCompaction {
-    /// `reader` must hold every row up to the compaction's revision.
-    pub fn new(compaction: CompactionJob, reader: &DbReader) -> Result<PhysicalCompaction, StoreFault> {
+    /// `db` must hold every row up to the compaction's revision.
+    pub fn new(compaction: CompactionJob, db: &CommittedDb) -> Result<PhysicalCompaction, StoreFault> {
         let revision = compaction.revision;
         let mut anything_survives = compaction.index.count(KeyRange::ALL, revision) > 0;
         if !anything_survives && compaction.keeps_tombstone {
             // With no live key, only a tombstone at exactly the compaction's revision can survive.
-            let first = stored_rows(reader, RowRevision::first_of(revision)).next().transpose()?;
+            let first = stored_rows(db, RowRevision::first_of(revision)).next().transpose()?;
             anything_survives = first.is_some_and(|row| row.main() == revision);
         }
         // Nobody can ask for the hash at revision 0, as that stands for the current one.
@@ -58,14 +59,19 @@ impl PhysicalCompaction {
         self.compaction.revision
     }
 
+    /// Gives up the progress so far.
+    pub fn into_job(self) -> CompactionJob {
+        self.compaction
+    }
+
     /// Examines up to `rows_max` more rows and deletes the compacted ones. Returns true once it has finished.
     pub fn step(
         &mut self,
-        reader: &DbReader,
+        db: &CommittedDb,
         rows_max: usize,
         mut delete: impl FnMut(RowKey) -> Result<(), StoreFault>,
     ) -> Result<bool, StoreFault> {
-        for (seen, row) in stored_rows(reader, self.next).enumerate() {
+        for (seen, row) in stored_rows(db, self.next).enumerate() {
             let row = row?;
             if row.main() > self.compaction.revision {
                 break;

@@ -1,12 +1,12 @@
 //! Reads etcd's buckets through one bolt read transaction. A row that does not parse is reported with its
-//! bucket and its position in the file.
+//! bucket and its position in the file, and every fault names the db by the path that it has now.
 
 use std::path::{Path, PathBuf};
 
-use retcd_bolt::{BucketMut, BucketRoot, Db, ReadTx, WriteTx};
+use retcd_bolt::{BucketMut, BucketRoot, Db, PageChecksums, ReadTx, WriteTx};
 use retcd_formats::hash::{self, RowHasher};
 use retcd_formats::schema::{EtcdBucket, FixedKey};
-use retcd_formats::{FormatError, RowRevision};
+use retcd_formats::{FormatError, RowKey};
 
 use crate::{Result, StoreFault};
 
@@ -22,15 +22,17 @@ pub struct DbReader {
 }
 
 impl DbReader {
-    /// `path` names the db in error messages. After a defragmentation it differs from the path that `db` was
-    /// opened with.
+    /// `path` names the db in error messages. It differs from the path that `db` was opened with if the
+    /// file has been renamed since.
     pub fn new(db: &Db, path: &Path) -> Result<DbReader, StoreFault> {
         DbReader::of(db.read(), path)
     }
 
     pub fn of(tx: ReadTx, path: &Path) -> Result<DbReader, StoreFault> {
-        let keys = tx.bucket(EtcdBucket::Key.name().as_bytes())?.map(|bucket| bucket.root_token());
-        Ok(DbReader { tx, path: path.to_owned(), keys })
+        let mut reader = DbReader { tx, path: path.to_owned(), keys: None };
+        let keys = reader.bucket(EtcdBucket::Key)?.map(|bucket| bucket.root_token());
+        reader.keys = keys;
+        Ok(reader)
     }
 
     pub fn path(&self) -> &Path {
@@ -45,6 +47,19 @@ impl DbReader {
         self.tx.size().in_use_bytes
     }
 
+    /// The checksums against which pages are verified, if the db has any.
+    pub fn checksums(&self) -> Option<&PageChecksums> {
+        self.tx.checksums()
+    }
+
+    /// Describes the first of the pages that have failed verification, in any use of the db.
+    pub fn damage(&self) -> Option<String> {
+        let checksums = self.checksums().filter(|checksums| checksums.has_damage())?;
+        let problem = checksums.known_damage().into_iter().next()?;
+        Some(format!("{}: {problem}", self.path.display()))
+    }
+
+    /// An error from this transaction should go through [`DbReader::fault`], or it may name the wrong file.
     pub fn tx(&self) -> &ReadTx {
         &self.tx
     }
@@ -61,7 +76,8 @@ impl DbReader {
     pub fn has_foreign_buckets(&self) -> Result<bool, StoreFault> {
         let mut found = false;
         for entry in self.tx.root().iter() {
-            found = found || EtcdBucket::named(entry?.key).is_none();
+            let entry = entry.map_err(|error| self.fault(error))?;
+            found = found || EtcdBucket::named(entry.key).is_none();
         }
         Ok(found)
     }
@@ -72,7 +88,7 @@ impl DbReader {
         parse: impl FnOnce(&[u8]) -> Result<T, FormatError>,
     ) -> Result<Option<T>, StoreFault> {
         let Some(bucket) = self.bucket(slot.bucket)? else { return Ok(None) };
-        let Some(value) = bucket.get(slot.key)? else { return Ok(None) };
+        let Some(value) = bucket.get(slot.key).map_err(|error| self.fault(error))? else { return Ok(None) };
         let parsed = parse(value).map_err(|cause| self.bad_row(slot.bucket, slot.key, cause))?;
         Ok(Some(parsed))
     }
@@ -86,7 +102,7 @@ impl DbReader {
         let entries = self.bucket(bucket)?.into_iter().flat_map(|bucket| bucket.iter());
         entries
             .map(|entry| {
-                let entry = entry?;
+                let entry = entry.map_err(|error| self.fault(error))?;
                 parse(entry.key, entry.value).map_err(|cause| self.bad_row(bucket, entry.key, cause))
             })
             .collect()
@@ -94,6 +110,10 @@ impl DbReader {
 
     /// The answer to the Hash RPC: a hash of every bucket, including those that etcd does not create.
     pub fn hash(&self) -> Result<u32, StoreFault> {
+        self.hash_buckets().map_err(|error| self.fault(error))
+    }
+
+    fn hash_buckets(&self) -> Result<u32, retcd_bolt::Error> {
         let mut hasher = RowHasher::default();
         for name in self.tx.root().iter() {
             let name = name?.key;
@@ -108,15 +128,21 @@ impl DbReader {
         Ok(hasher.finish())
     }
 
-    /// The value of the `key` bucket's row at `revision`. A tombstone has another key, and is not found.
+    /// The value of one row of the `key` bucket. A row is never rewritten, so only its leaf need be verified.
     #[inline]
-    pub(crate) fn encoded_row(&self, revision: RowRevision) -> Result<Option<&[u8]>, StoreFault> {
+    pub(crate) fn encoded_row(&self, key: RowKey) -> Result<Option<&[u8]>, StoreFault> {
         let Some(keys) = self.keys() else { return Ok(None) };
-        Ok(keys.get(&revision.encode())?)
+        keys.get_immutable(&key.encode()).map_err(|error| self.fault(error))
     }
 
     pub(crate) fn keys(&self) -> Option<retcd_bolt::Bucket<'_>> {
         self.keys.map(|root| self.tx.bucket_at(root))
+    }
+
+    /// The fault for an error from this reader's transaction.
+    #[cold]
+    pub fn fault(&self, error: retcd_bolt::Error) -> StoreFault {
+        StoreFault::from(error).in_db(&self.path)
     }
 
     /// The error for a row that does not parse.
@@ -131,7 +157,7 @@ impl DbReader {
     }
 
     fn bucket(&self, bucket: EtcdBucket) -> Result<Option<retcd_bolt::Bucket<'_>>, StoreFault> {
-        Ok(self.tx.bucket(bucket.name().as_bytes())?)
+        self.tx.bucket(bucket.name().as_bytes()).map_err(|error| self.fault(error))
     }
 }
 

@@ -10,8 +10,9 @@
 //! A compaction has two phases, as in etcd. [`Store::compact`] hides the old revisions at once. The physical
 //! compaction then removes them from the index and from the db, a bounded number at a time.
 //!
-//! Damaged bytes in the db give a [`StoreFault`]. Assertions check only what retcd's own code guarantees,
-//! whatever the db holds.
+//! Each page of the db is verified against a checksum whenever it is used. Damage gives a [`StoreFault`] to
+//! the read or the watch that needs the damaged row, and the others go on. Assertions check only what retcd's
+//! own code guarantees, whatever the db holds.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -76,6 +77,7 @@ pub use kv::{
 pub use lease::{LeaseStatus, Lessor, RenewalOutcome};
 pub use offline_store::OfflineStore;
 pub use pins::{Pin, Pins};
+pub use retcd_bolt::{ChecksumOrigin, PageChecksums, Problem, RebuildCause};
 pub use row::Row;
 pub use store::{Store, StoreCounters, StoreOptions};
 pub use usage::PrefixUsage;

@@ -17,7 +17,10 @@ pub(crate) fn load_index(
     threads: usize,
     mut attach: impl FnMut(&[u8], LeaseId),
 ) -> Result<Index, StoreFault> {
-    let cuts = reader.keys().map(|keys| keys.split_keys(threads)).transpose()?.unwrap_or_default();
+    let cuts = match reader.keys() {
+        Some(keys) => keys.split_keys(threads).map_err(|error| reader.fault(error))?,
+        None => Vec::new(),
+    };
     let starts = [&b""[..]].into_iter().chain(cuts.iter().copied());
     let ends = cuts.iter().copied().map(Some).chain([None]);
     let parts: Vec<SortedPart> = std::thread::scope(|scope| {
@@ -75,7 +78,7 @@ impl SortedPart {
             })?;
         } else {
             for entry in reader.keys().into_iter().flat_map(|keys| keys.iter_from(start)) {
-                let entry = entry?;
+                let entry = entry.map_err(|error| reader.fault(error))?;
                 if end.is_some_and(|end| entry.key >= end) {
                     break;
                 }

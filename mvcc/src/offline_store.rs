@@ -73,10 +73,10 @@ impl OfflineStore {
     }
 
     /// Visits every row, oldest first, also those that a compaction has yet to remove.
-    pub fn for_each_row<E>(&self, mut visit: impl FnMut(&Row<'_>) -> Result<(), E>) -> Result<(), E>
-    where
-        E: From<StoreFault> + From<retcd_bolt::Error>,
-    {
+    pub fn for_each_row<E: From<StoreFault>>(
+        &self,
+        mut visit: impl FnMut(&Row<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.reader().for_each_row(&mut visit)?;
         for (key, encoded) in self.later_rows(RowRevision::default()) {
             visit(&Row::parse(self.reader(), key, encoded)?)?;
@@ -97,8 +97,9 @@ impl OfflineStore {
         live.sort_unstable();
         for chunk in live.chunks(LOOKUPS_PER_TX) {
             let reader = self.reader().clone();
-            for (_, revision) in chunk {
-                visit(&self.row(&reader, *revision)?)?;
+            for &(key, revision) in chunk {
+                let row = self.row(&reader, revision).map_err(|fault| fault.of_key(key, revision.main))?;
+                visit(&row)?;
             }
         }
         Ok(())
@@ -173,15 +174,16 @@ impl OfflineStore {
     }
 
     fn row<'a>(&'a self, reader: &'a DbReader, revision: RowRevision) -> Result<Row<'a>, StoreFault> {
+        let key = RowKey { revision, tombstone: false };
         let encoded = if revision.main <= self.base.revision {
-            reader.encoded_row(revision)?
+            reader.encoded_row(key)?
         } else {
             let first = self.later_rows(revision).next();
-            first.filter(|(key, _)| key.revision == revision).map(|(_, encoded)| encoded)
+            first.filter(|(found, _)| *found == key).map(|(_, encoded)| encoded)
         };
         let encoded =
             encoded.ok_or_else(|| StoreFault::MissingRow { path: reader.path().to_owned(), revision })?;
-        Row::parse(reader, RowKey { revision, tombstone: false }, encoded)
+        Row::parse(reader, key, encoded)
     }
 
     fn later_rows(&self, from: RowRevision) -> impl Iterator<Item = (RowKey, &[u8])> {

@@ -2,9 +2,9 @@
 //! read, and one that does not parse is reported with its position in the file.
 
 use retcd_formats::schema::EtcdBucket;
-use retcd_formats::{KeyValueRef, Revision, RowKey, RowRevision};
+use retcd_formats::{FormatError, KeyValueRef, Revision, RowKey, RowRevision};
 
-use crate::{DbReader, Result, StoreFault};
+use crate::{CommittedDb, DbReader, Result, StoreFault};
 
 /// A row of the `key` bucket whose framing has been checked, so `encoded` can be sent as it is.
 #[derive(Clone, Copy)]
@@ -33,26 +33,62 @@ impl<'a> Row<'a> {
     }
 }
 
+/// Why a walk over the rows has ended early.
+enum WalkError<E> {
+    Db(retcd_bolt::Error),
+    Visitor(E),
+}
+
+impl<E> From<retcd_bolt::Error> for WalkError<E> {
+    fn from(error: retcd_bolt::Error) -> WalkError<E> {
+        WalkError::Db(error)
+    }
+}
+
 impl DbReader {
     /// Visits the `key` bucket in order, keeping no page in memory.
-    pub(crate) fn for_each_row<E>(&self, mut visit: impl FnMut(&Row<'_>) -> Result<(), E>) -> Result<(), E>
-    where
-        E: From<StoreFault> + From<retcd_bolt::Error>,
-    {
+    pub(crate) fn for_each_row<E: From<StoreFault>>(
+        &self,
+        mut visit: impl FnMut(&Row<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let Some(keys) = self.keys() else { return Ok(()) };
-        keys.for_each(|entry| visit(&Row::stored(self, entry)?))
+        let walked: Result<(), WalkError<E>> = keys.for_each(|entry| match Row::stored(self, entry) {
+            Ok(row) => visit(&row).map_err(WalkError::Visitor),
+            Err(fault) => Err(WalkError::Visitor(E::from(fault))),
+        });
+        walked.map_err(|error| match error {
+            WalkError::Db(error) => E::from(self.fault(error)),
+            WalkError::Visitor(error) => error,
+        })
     }
 }
 
 /// The db's rows at or after `from`, in order.
+///
+/// A cursor does not check the order of keys, and in a db without checksums a damaged key goes unnoticed. So
+/// a row that does not follow the one before it, or that is beyond the db's revision, is a fault here.
 pub(crate) fn stored_rows(
-    reader: &DbReader,
+    db: &CommittedDb,
     from: RowRevision,
 ) -> impl Iterator<Item = Result<Row<'_>, StoreFault>> {
+    let reader = &db.reader;
     let start = from.encode();
-    reader
-        .keys()
-        .into_iter()
-        .flat_map(move |keys| keys.iter_from(&start))
-        .map(|entry| Row::stored(reader, entry?))
+    let entries = reader.keys().into_iter().flat_map(move |keys| keys.iter_from(&start));
+    let mut lowest = from;
+    entries.map(move |entry| {
+        let entry = entry.map_err(|error| reader.fault(error))?;
+        let row = Row::stored(reader, entry)?;
+        if row.key.revision < lowest || row.main() > db.revision {
+            return Err(out_of_order(reader, row.key));
+        }
+        lowest = row.key.revision.successor();
+        Ok(row)
+    })
+}
+
+#[cold]
+fn out_of_order(reader: &DbReader, key: RowKey) -> StoreFault {
+    let RowRevision { main, sub } = key.revision;
+    let cause = FormatError::new("a row's key", format_args!("revision {main}.{sub} is out of order"));
+    reader.bad_row(EtcdBucket::Key, &key.encode(), cause)
 }

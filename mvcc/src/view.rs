@@ -76,36 +76,33 @@ impl View {
 
     /// The key as it was at `main`, if it existed.
     pub(crate) fn get(&self, key: &[u8], main: Revision) -> Result<Option<Row<'_>>, StoreFault> {
-        self.index.get(key, main).map(|record| self.row(record)).transpose()
+        self.index.get(key, main).map(|record| self.row(key, record)).transpose()
     }
 
-    /// Reads the row that an index record refers to. The record must not be a tombstone.
-    pub(crate) fn row(&self, record: IndexRecord) -> Result<Row<'_>, StoreFault> {
-        let revision = record.revision;
-        let reader = &self.base.reader;
-        let encoded = if revision.main <= self.base.revision {
-            reader.encoded_row(revision)?
-        } else {
-            self.recent_rows(revision)
-                .next()
-                .filter(|(key, _)| key.revision == revision)
-                .map(|(_, value)| value)
-        };
-        let encoded =
-            encoded.ok_or_else(|| StoreFault::MissingRow { path: reader.path().to_owned(), revision })?;
-        Row::parse(reader, RowKey { revision, tombstone: false }, encoded)
+    /// Reads the row that one of `key`'s records refers to.
+    #[inline]
+    pub(crate) fn row(&self, key: &[u8], record: IndexRecord) -> Result<Row<'_>, StoreFault> {
+        self.read_row(record.row_key()).map_err(|fault| fault.of_key(key, record.revision.main))
     }
 
-    /// The row at exactly `revision`, which may be a tombstone.
-    pub(crate) fn row_at(&self, revision: RowRevision) -> Result<Option<Row<'_>>, StoreFault> {
-        let first = self.rows(revision).next().transpose()?;
-        Ok(first.filter(|row| row.key.revision == revision))
+    /// Reads a row that the index has for some key in `range`. That key is searched for only if a fault must
+    /// name it.
+    pub(crate) fn row_in(&self, range: KeyRange<'_>, row_key: RowKey) -> Result<Row<'_>, StoreFault> {
+        self.read_row(row_key).map_err(|fault| match self.index.key_of(range, row_key.revision) {
+            Some(key) => fault.of_key(&key, row_key.revision.main),
+            None => fault,
+        })
+    }
+
+    /// Whether the row is still there. Physical compaction may have removed it.
+    pub(crate) fn has_row(&self, row_key: RowKey) -> Result<bool, StoreFault> {
+        Ok(self.encoded_row(row_key)?.is_some())
     }
 
     /// Every row at or after `revision`, in order.
     pub(crate) fn rows(&self, revision: RowRevision) -> impl Iterator<Item = Result<Row<'_>, StoreFault>> {
         let reader = &self.base.reader;
-        let stored = (revision.main <= self.base.revision).then(|| stored_rows(reader, revision));
+        let stored = (revision.main <= self.base.revision).then(|| stored_rows(&self.base, revision));
         let recent = self.recent_rows(revision.max(RowRevision::first_of(self.base.revision.next())));
         stored.into_iter().flatten().chain(recent.map(|(key, encoded)| Row::parse(reader, key, encoded)))
     }
@@ -123,6 +120,27 @@ impl View {
             Err(fault) => ControlFlow::Break(Err(fault)),
         });
         stopped.break_value().unwrap_or(Ok(()))
+    }
+
+    fn read_row(&self, row_key: RowKey) -> Result<Row<'_>, StoreFault> {
+        let reader = &self.base.reader;
+        let Some(encoded) = self.encoded_row(row_key)? else {
+            return Err(StoreFault::MissingRow {
+                path: reader.path().to_owned(),
+                revision: row_key.revision,
+            });
+        };
+        Row::parse(reader, row_key, encoded)
+    }
+
+    /// Finds one row, without reading any page of the db but those that lead to it.
+    #[inline]
+    fn encoded_row(&self, row_key: RowKey) -> Result<Option<&[u8]>, StoreFault> {
+        if row_key.revision.main <= self.base.revision {
+            return self.base.reader.encoded_row(row_key);
+        }
+        let first = self.recent_rows(row_key.revision).next();
+        Ok(first.filter(|(found, _)| *found == row_key).map(|(_, encoded)| encoded))
     }
 
     /// The rows at or after `revision` that are in memory: those of the overlay, then those of the open

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use prost::encoding::{decode_varint, encode_varint};
-use retcd_formats::{Revision, RowRevision};
+use retcd_formats::{Revision, RowKey, RowRevision};
 
 use super::read_point::ReadPoint;
 
@@ -22,6 +22,11 @@ impl IndexRecord {
 
     pub fn tombstone(revision: RowRevision) -> IndexRecord {
         IndexRecord { revision, tombstone: true, ..IndexRecord::default() }
+    }
+
+    /// The key of its row in the `key` bucket.
+    pub fn row_key(self) -> RowKey {
+        RowKey { revision: self.revision, tombstone: self.tombstone }
     }
 
     /// Writes varints: the main revision, then the sub-revision with the tombstone flag as its lowest bit.
@@ -70,6 +75,11 @@ impl<'a> KeyHistory<'a> {
         self.recent_records()
             .find(|record| point.includes(record.revision))
             .or_else(|| self.archive?.at(point))
+    }
+
+    pub fn has_record_at(self, revision: RowRevision) -> bool {
+        let just_after = ReadPoint::new(revision.main.previous(), revision.sub + 1);
+        self.at(just_after).is_some_and(|record| record.revision == revision)
     }
 
     /// Whether the key existed at `point`. A count calls this for whole leaves in which few keys have

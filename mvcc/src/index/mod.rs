@@ -16,9 +16,9 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
-use retcd_formats::{KeyRange, Revision, RowRevision};
+use retcd_formats::{KeyRange, Revision, RowKey, RowRevision};
 
 pub(crate) use self::build::IndexBuilder;
 pub(crate) use self::history::IndexRecord;
@@ -57,26 +57,28 @@ impl Index {
         }
     }
 
-    /// The revisions of the range's records at or above `main`, in order. `None` if there are more
-    /// than `count_max`, and then no more than that many have been visited.
-    pub fn changes_since(
+    /// The rows that the range's keys have within `revisions`, in order. `None` if there are more than
+    /// `count_max`, and then no more than that many of them have been visited.
+    pub fn changes_in(
         &self,
         range: KeyRange<'_>,
-        main: Revision,
+        revisions: Range<Revision>,
         count_max: usize,
-    ) -> Option<Vec<RowRevision>> {
-        let mut revisions = Vec::new();
+    ) -> Option<Vec<RowKey>> {
+        let Range { start, end } = revisions;
+        let mut changes = Vec::new();
         let mut collect = |history: KeyHistory<'_>| {
-            for record in history.newest_first().take_while(|record| record.revision.main >= main) {
-                if revisions.len() == count_max {
+            let before_end = history.newest_first().skip_while(|record| record.revision.main >= end);
+            for record in before_end.take_while(|record| record.revision.main >= start) {
+                if changes.len() == count_max {
                     return ControlFlow::Break(());
                 }
-                revisions.push(record.revision);
+                changes.push(record.row_key());
             }
             ControlFlow::Continue(())
         };
         let flow = match RangeLookup::of(range) {
-            RangeLookup::Range(bounds) => self.root.visit_changed(bounds, main, &mut collect),
+            RangeLookup::Range(bounds) => self.root.visit_changed(bounds, start, &mut collect),
             RangeLookup::Key(key) => match self.history(key) {
                 Some(history) => collect(history),
                 None => ControlFlow::Continue(()),
@@ -85,8 +87,16 @@ impl Index {
         if flow.is_break() {
             return None;
         }
-        revisions.sort_unstable();
-        Some(revisions)
+        changes.sort_unstable();
+        Some(changes)
+    }
+
+    /// The key in `range` that has a record at `revision`. This may visit the whole range.
+    pub fn key_of(&self, range: KeyRange<'_>, revision: RowRevision) -> Option<Vec<u8>> {
+        match RangeLookup::of(range) {
+            RangeLookup::Range(bounds) => self.root.key_of(bounds, revision),
+            RangeLookup::Key(key) => self.history(key)?.has_record_at(revision).then(|| key.to_vec()),
+        }
     }
 
     /// Visits, in order, the keys that existed at `point`.

@@ -3,7 +3,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use retcd_formats::Revision;
+use retcd_formats::{Revision, RowRevision};
 
 use super::history::{IndexRecord, KeyHistory};
 use super::leaf::Leaf;
@@ -72,6 +72,22 @@ impl Subtree {
             IndexNode::Branch(branch) => bounds
                 .children(branch)
                 .try_for_each(|(child, bounds)| child.visit_changed(bounds, main, visit)),
+        }
+    }
+
+    /// The key that has a record at `revision`.
+    pub fn key_of(&self, bounds: KeyBounds<'_>, revision: RowRevision) -> Option<Vec<u8>> {
+        if self.summary.newest < revision.main {
+            return None;
+        }
+        match &*self.node {
+            IndexNode::Leaf(leaf) => {
+                let at = bounds.cells(leaf).find(|&at| leaf.history(at).has_record_at(revision))?;
+                Some(leaf.keys.key(at))
+            }
+            IndexNode::Branch(branch) => {
+                bounds.children(branch).find_map(|(child, bounds)| child.key_of(bounds, revision))
+            }
         }
     }
 

@@ -44,10 +44,17 @@ fn check(
         assert_eq!(seen, model.live(range, main));
         assert_eq!(index.count(range, main), seen.len() as i64);
         let records = model.0.iter().filter(|(key, _)| range.contains(key)).flat_map(|(_, records)| records);
-        let mut changes: Vec<_> =
-            records.map(|record| record.revision).filter(|revision| revision.main > main).collect();
+        let window = main.next()..main + 300;
+        let mut changes: Vec<_> = records
+            .map(|record| record.row_key())
+            .filter(|row| window.contains(&row.revision.main))
+            .collect();
         changes.sort_unstable();
-        assert_eq!(index.changes_since(range, main.next(), 100), (changes.len() <= 100).then_some(changes));
+        if let Some(first) = changes.first() {
+            let key = index.key_of(range, first.revision).unwrap();
+            assert!(model.0[&key].iter().any(|record| record.revision == first.revision));
+        }
+        assert_eq!(index.changes_in(range, window, 100), (changes.len() <= 100).then_some(changes));
     }
 }
 

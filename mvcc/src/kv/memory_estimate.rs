@@ -76,8 +76,11 @@ impl View {
             if !passes_filters(request, record) {
                 return Ok(true);
             }
-            let bytes =
-                if request.keys_only { key.len() + REVISIONS_BYTES } else { self.row(record)?.encoded.len() };
+            let bytes = if request.keys_only {
+                key.len() + REVISIONS_BYTES
+            } else {
+                self.row(key, record)?.encoded.len()
+            };
             keys += 1;
             total += bytes + ROW_FRAME_BYTES;
             largest = largest.max(bytes + ROW_FRAME_BYTES);

@@ -3,6 +3,7 @@
 
 mod answer;
 mod memory_estimate;
+mod needed_rows;
 mod range;
 mod range_set;
 mod txn;

@@ -59,10 +59,10 @@ impl View {
             request.sort_target() == SortTarget::Key && request.sort_order() != SortOrder::Descend;
         let limit_first = in_key_order || (request.sort_order() == SortOrder::None && !has_filters(request));
         let mut found = Vec::new();
-        self.scan(range, point, |_, record| {
+        self.scan(range, point, |key, record| {
             if passes_filters(request, record) {
                 let by_value = request.sort_target() == SortTarget::Value;
-                let value = if by_value { self.row(record)?.fields.value } else { &[] };
+                let value = if by_value { self.row(key, record)?.fields.value } else { &[] };
                 found.push(SortEntry { record, value });
             }
             Ok(!limit_first || found.len() <= limit)
@@ -70,7 +70,7 @@ impl View {
         sort(request, &mut found);
 
         for SortEntry { record, .. } in found.iter().take(limit) {
-            let row = self.row(*record)?;
+            let row = self.row_in(range, record.row_key())?;
             match (request.keys_only, request.sort_target()) {
                 (true, SortTarget::Value) => {
                     KeyValueRef { value: &[], ..row.fields }.encode_as_field(out, KVS)
@@ -95,7 +95,7 @@ impl View {
         if keys_only {
             key_only(key, record).encode_as_field(out, field);
         } else {
-            wire::put_encoded(out, field, self.row(record)?.encoded);
+            wire::put_encoded(out, field, self.row(key, record)?.encoded);
         }
         Ok(())
     }
@@ -184,8 +184,11 @@ impl RangeCursor {
         let keys_only = self.keys_only;
         let field = self.previous_field.unwrap_or(KVS);
         self.advance(view, bytes_max, |key, record| {
-            let len =
-                if keys_only { key_only(key, record).encoded_len() } else { view.row(record)?.encoded.len() };
+            let len = if keys_only {
+                key_only(key, record).encoded_len()
+            } else {
+                view.row(key, record)?.encoded.len()
+            };
             Ok(wire::encoded_len(field, len))
         })
     }

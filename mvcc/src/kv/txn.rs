@@ -169,18 +169,19 @@ impl Store {
 
 /// Whether a comparison holds for every key in its range. If the range is empty, a comparison of values
 /// fails, and any other is made against zero.
-fn holds(view: &View, compare: &Compare) -> Result<bool, StoreFault> {
+pub(super) fn holds(view: &View, compare: &Compare) -> Result<bool, StoreFault> {
     let target = CompareTarget::try_from(compare.target).ok();
     let mut last_result = None;
-    view.scan(KeyRange::new(&compare.key, &compare.range_end), view.revision, |_, record| {
-        let fields = match target {
-            Some(CompareTarget::Value | CompareTarget::Lease) => view.row(record)?.fields,
-            _ => KeyValueRef {
+    view.scan(KeyRange::new(&compare.key, &compare.range_end), view.revision, |key, record| {
+        let fields = if needs_rows(compare) {
+            view.row(key, record)?.fields
+        } else {
+            KeyValueRef {
                 create_revision: record.create_revision,
                 mod_revision: record.revision.main,
                 version: record.version,
                 ..KeyValueRef::default()
-            },
+            }
         };
         let holds_for_key = holds_for(compare, &fields);
         last_result = Some(holds_for_key);
@@ -190,6 +191,11 @@ fn holds(view: &View, compare: &Compare) -> Result<bool, StoreFault> {
         Some(result) => result,
         None => target != Some(CompareTarget::Value) && holds_for(compare, &KeyValueRef::default()),
     })
+}
+
+/// Whether a comparison is of a field that the index does not have.
+pub(super) fn needs_rows(compare: &Compare) -> bool {
+    matches!(CompareTarget::try_from(compare.target), Ok(CompareTarget::Value | CompareTarget::Lease))
 }
 
 /// An operand of the wrong kind counts as zero, and unknown enum values decide as they do in etcd.

@@ -11,8 +11,8 @@ use super::events::{EventEncoder, EventSelection, RunBuilder};
 use super::horizon::CompactionHorizon;
 use super::hub::{WatchHub, WatcherPosition};
 use super::pool::EncodedEvent;
+use crate::View;
 use crate::row::Row;
-use crate::{Result, StoreFault, View};
 
 /// A batch is sent in deliveries of about this much memory, and the limit is enforced after each.
 const DELIVERY_BYTES_MAX: usize = 2 << 20;
@@ -33,11 +33,13 @@ pub(super) struct Recipients {
     selection: EventSelection,
     pub slots: Vec<usize>,
     pub events: RunBuilder,
+    /// The revision for which they need a previous value that cannot be read. Their events end before it.
+    damaged_at: Option<Revision>,
 }
 
 impl WatchHub {
     /// Sends the events between the hub's view and `view`.
-    pub fn advance(&mut self, view: Arc<View>) -> Result<(), StoreFault> {
+    pub fn advance(&mut self, view: Arc<View>) {
         let before = std::mem::replace(&mut self.view, Arc::clone(&view));
         assert!(
             view.revision >= before.revision,
@@ -51,21 +53,32 @@ impl WatchHub {
         while next <= view.revision && !self.watchers.is_empty() {
             let encoder = EventEncoder { view: &view, pool: &self.pool, oldest: view.floor };
             let rows = view.rows(RowRevision::first_of(next));
-            let delivery = Delivery::collect(self, None, &encoder, rows, DELIVERY_BYTES_MAX)?;
+            let collected = itertools::process_results(rows, |rows| {
+                Delivery::collect(self, None, &encoder, rows, DELIVERY_BYTES_MAX)
+            });
+            // New rows are read from the db if their batch was committed before it was published.
+            let Ok(delivery) = collected else {
+                self.leave_current_behind(next);
+                return;
+            };
             next = delivery.stopped_at.unwrap_or(view.revision.next());
             self.deliver(delivery, None);
             self.end_delivery(None);
         }
-        Ok(())
     }
 
     /// Queues a delivery's events for their watchers. `read_through`, if given, is the revision in the header
     /// of each watcher's last reply. Otherwise that header has the revision of the reply's last event.
     pub fn deliver(&mut self, delivery: Delivery, read_through: Option<Revision>) {
         for recipients in delivery.recipients {
-            let runs = recipients.events.finish(read_through, &self.pool);
-            for slot in recipients.slots {
+            let Recipients { slots, events, damaged_at, .. } = recipients;
+            let read_through = read_through.map(|revision| damaged_at.map_or(revision, Revision::previous));
+            let runs = events.finish(read_through, &self.pool);
+            for slot in slots {
                 self.send_events(slot, &runs);
+                if let Some(revision) = damaged_at {
+                    self.leave_at_damage(slot, revision);
+                }
             }
         }
         for (slot, revision) in delivery.left_behind {
@@ -76,13 +89,14 @@ impl WatchHub {
 
 impl Delivery {
     /// Collects for the current watchers, or for those of a pass, until it holds `bytes_max` of memory.
+    /// The rows must ascend.
     pub fn collect<'a>(
         hub: &WatchHub,
         pass: Option<usize>,
         encoder: &EventEncoder<'_>,
-        rows: impl Iterator<Item = Result<Row<'a>, StoreFault>>,
+        rows: impl Iterator<Item = Row<'a>>,
         bytes_max: usize,
-    ) -> Result<Delivery, StoreFault> {
+    ) -> Delivery {
         let intervals = pass.map_or(&hub.intervals, |pass| &hub.passes.get(pass).intervals);
         let mut delivery = Delivery::default();
         let mut recipients_of_group: HashMap<usize, Range<usize>> = HashMap::new();
@@ -90,7 +104,6 @@ impl Delivery {
         let mut bytes = 0;
         let mut revision = Revision::ZERO;
         for row in rows {
-            let row = row?;
             if row.main() != revision && bytes >= bytes_max {
                 delivery.stopped_at = Some(row.main());
                 break;
@@ -99,6 +112,7 @@ impl Delivery {
             intervals.holding(row.fields.key, &mut |group| groups.push(group));
             // The row's event without and with the previous value. Each is encoded when it is first wanted.
             let mut events: [Option<Arc<EncodedEvent>>; 2] = [None, None];
+            let mut is_previous_damaged = false;
             for group in groups.drain(..) {
                 // A group's watchers are admitted at the first row in their range.
                 let admitted = recipients_of_group
@@ -107,23 +121,28 @@ impl Delivery {
                     .clone();
                 for recipients in &mut delivery.recipients[admitted] {
                     let selection = recipients.selection;
-                    if !selection.wants(&row) {
+                    if !selection.wants(row.key) || recipients.damaged_at.is_some() {
                         continue;
                     }
-                    let event = match &mut events[usize::from(selection.prev_kv)] {
-                        Some(event) => event,
-                        unmade => {
-                            let event = encoder.event(&row, selection.prev_kv)?;
-                            bytes += event.encoded.len();
-                            unmade.insert(event)
-                        }
+                    let event = &mut events[usize::from(selection.prev_kv)];
+                    let has_failed = selection.prev_kv && is_previous_damaged;
+                    if event.is_none() && !has_failed {
+                        // The fault is not kept, since each watcher meets it again on its own stream.
+                        *event = encoder.event(&row, selection.prev_kv).ok();
+                        bytes += event.as_ref().map_or(0, |event| event.encoded.len());
+                    }
+                    let Some(event) = event else {
+                        is_previous_damaged = true;
+                        recipients.events.abandon(revision);
+                        recipients.damaged_at = Some(revision);
+                        continue;
                     };
                     recipients.events.push(Arc::clone(event), encoder.pool);
                     bytes += size_of::<Arc<EncodedEvent>>();
                 }
             }
         }
-        Ok(delivery)
+        delivery
     }
 
     /// Divides the watchers of a group, whose first event is at `revision`, by the events that they want.
@@ -170,7 +189,7 @@ impl Delivery {
             Some(recipients) => recipients.slots.push(slot),
             None => {
                 let events = RunBuilder::default();
-                self.recipients.push(Recipients { selection, slots: vec![slot], events });
+                self.recipients.push(Recipients { selection, slots: vec![slot], events, damaged_at: None });
             }
         }
     }

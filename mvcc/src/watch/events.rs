@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use retcd_formats::{KeyValueRef, Revision, wire};
+use retcd_formats::{KeyValueRef, Revision, RowKey, wire};
 
 use super::pool::{EncodedEvent, EventId, EventPool, MemoryCharge};
 use crate::row::Row;
@@ -55,13 +55,14 @@ pub(super) struct RunBuilder {
 }
 
 impl EventSelection {
-    pub fn wants(self, row: &Row<'_>) -> bool {
-        if row.key.tombstone { self.deletes } else { self.puts }
+    pub fn wants(self, row: RowKey) -> bool {
+        if row.tombstone { self.deletes } else { self.puts }
     }
 }
 
 impl EventEncoder<'_> {
-    /// The row's event, shared with any reply that already holds it.
+    /// The row's event, shared with any reply that already holds it. It fails only if the previous value
+    /// cannot be read.
     pub fn event(&self, row: &Row<'_>, prev_kv: bool) -> Result<Arc<EncodedEvent>, StoreFault> {
         let key_existed = row.key.tombstone || row.fields.create_revision != row.main();
         let with_previous = prev_kv && key_existed && row.main() > self.oldest;
@@ -88,6 +89,13 @@ impl RunBuilder {
             self.bytes -= run.bytes;
             self.whole_events = 0;
             self.runs.push(Arc::new(run));
+        }
+    }
+
+    /// Takes back the events of `revision`, which cannot be completed. No later event may have been pushed.
+    pub fn abandon(&mut self, revision: Revision) {
+        while let Some(event) = self.events.pop_if(|event| event.revision() == revision) {
+            self.bytes -= event.encoded.len();
         }
     }
 

@@ -5,7 +5,7 @@
 //! 3.4. Nothing in the db says whether that has happened. A watch may therefore start there only if no
 //! deletion can be missing for it. Otherwise it is told that it is compacted.
 
-use retcd_formats::{KeyRange, Revision, RowRevision};
+use retcd_formats::{KeyRange, Revision, RowKey, RowRevision};
 
 use super::events::EventSelection;
 use crate::{Result, StoreFault, View};
@@ -60,7 +60,9 @@ impl CompactionHorizon {
     fn has_all_tombstones(self, view: &View) -> Result<bool, StoreFault> {
         Ok(match self {
             CompactionHorizon::NoTombstones => true,
-            CompactionHorizon::FirstTombstone(revision) => view.row_at(revision)?.is_some(),
+            CompactionHorizon::FirstTombstone(revision) => {
+                view.has_row(RowKey { revision, tombstone: true })?
+            }
             CompactionHorizon::Unknown => false,
         })
     }

@@ -56,6 +56,8 @@ pub(super) struct WatchStreamState {
     /// The delivery since which the client has had replies waiting, and has taken none.
     waiting_since: u64,
     pub waker: Option<Waker>,
+    /// Whether the hub has started over since the stream was opened. The stream then only fails.
+    pub is_obsolete: bool,
 }
 
 pub(super) struct HubWatcher {
@@ -68,8 +70,8 @@ pub(super) struct HubWatcher {
     pub position: WatcherPosition,
     /// Whether its stream's `behind` queue lists it.
     pub is_queued: bool,
-    /// Whether it has missed too many events to look them up in the index.
-    pub needs_pass: bool,
+    /// How it reads history at its next turn, if it is behind.
+    pub method: CatchUpMethod,
     /// Whether it has had no events since the last progress tick.
     pub idle: bool,
 }
@@ -82,6 +84,17 @@ pub(super) enum WatcherPosition {
     Behind(Revision),
     /// The watcher is behind, and takes part in the pass with this id.
     InPass(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CatchUpMethod {
+    /// The watcher looks up its events in the index, unless they turn out to be too many.
+    Index,
+    /// It has missed too many events for that, and joins a pass.
+    Pass,
+    /// Damage has kept it from being served with others. It looks up its events of the next revisions in the
+    /// index, however many those are, and so either gets past the damage or meets it itself.
+    IndexPastDamage,
 }
 
 #[derive(Clone, Copy)]
@@ -130,6 +143,7 @@ impl WatchHub {
             outbox: StreamOutbox::new(self.pool.charge(0)),
             waiting_since: 0,
             waker: None,
+            is_obsolete: false,
         })
     }
 
@@ -147,7 +161,7 @@ impl WatchHub {
             options,
             position: WatcherPosition::Current,
             is_queued: false,
-            needs_pass: false,
+            method: CatchUpMethod::Index,
             idle: true,
         };
         let slot = self.watchers.insert(watcher);
@@ -193,12 +207,18 @@ impl WatchHub {
         match position {
             WatcherPosition::Current => {
                 self.watchers_behind -= 1;
-                watcher.needs_pass = false;
+                watcher.method = CatchUpMethod::Index;
             }
             WatcherPosition::Behind(_) => {}
             WatcherPosition::InPass(pass) => self.passes.join(pass, slot, watcher.group, span),
         }
         self.queue_if_behind(slot);
+    }
+
+    /// Sets a watcher back to `from`, because damage keeps it from being sent that revision with others.
+    pub fn leave_at_damage(&mut self, slot: usize, from: Revision) {
+        self.set_position(slot, WatcherPosition::Behind(from));
+        self.watchers[slot].method = CatchUpMethod::IndexPastDamage;
     }
 
     /// Gives the watcher a turn at catching up, after the others of its stream.
@@ -212,20 +232,54 @@ impl WatchHub {
         }
     }
 
-    /// Switches to a view from a snapshot. Current watchers fall behind, at the first revision that they
-    /// lack.
+    /// Switches to a view of the same history from another db. Current watchers fall behind, at the first
+    /// revision that they lack, if there is one.
     pub fn jump(&mut self, view: Arc<View>) {
+        if view.revision < self.view.revision {
+            // Watchers have been sent revisions that this db has yet to fill, perhaps with other events.
+            self.start_over(view);
+            return;
+        }
         let first = self.view.revision.next();
+        // What is known of the compaction's revision holds for any db with this history, and a loaded db may
+        // not tell as much.
+        if view.compacted != self.view.compacted || matches!(self.horizon, CompactionHorizon::Unknown) {
+            self.horizon = CompactionHorizon::of_loaded(&view);
+        }
+        self.view = view;
+        self.leave_current_behind(first);
+    }
+
+    /// Switches to a view of another history. The streams lose their watchers and their queued replies.
+    pub fn start_over(&mut self, view: Arc<View>) {
+        for slot in self.slots() {
+            self.remove(slot);
+        }
+        // The pool finds events by their revision, and replies that are being sent still hold old ones.
+        self.pool = Arc::default();
+        for (_, stream) in &mut self.streams {
+            stream.is_obsolete = true;
+            stream.behind.clear();
+            stream.outbox = StreamOutbox::new(self.pool.charge(0));
+            stream.wake();
+        }
         self.horizon = CompactionHorizon::of_loaded(&view);
         self.view = view;
-        let slots: Vec<usize> = self.watchers.iter().map(|(slot, _)| slot).collect();
-        for slot in slots {
+    }
+
+    /// Has the current watchers read the revisions from `first` on as history.
+    pub fn leave_current_behind(&mut self, first: Revision) {
+        for slot in self.slots() {
             let watcher = &self.watchers[slot];
             let from = first.max(watcher.options.start_revision);
             if watcher.position == WatcherPosition::Current && from <= self.view.revision {
                 self.set_position(slot, WatcherPosition::Behind(from));
             }
         }
+    }
+
+    fn slots(&self) -> Vec<usize> {
+        self.watchers.iter().map(|(slot, _)| slot).collect()
     }
 
     pub fn send_events(&mut self, slot: usize, runs: &[Arc<EventRun>]) {

@@ -6,6 +6,10 @@
 //! revision index, and the others share passes over the history (`catch_up.rs`). An event is in memory
 //! once, whoever waits for it (`pool.rs`). When all that is queued outgrows its limit, the streams that have
 //! waited longest lose their queues, and their watchers fall behind (`outbox.rs`).
+//!
+//! Work that is done for many watchers at once never fails. Where it meets damage, the watchers that it
+//! cannot serve fall behind, and each then looks up only its own rows. So a fault ends only the stream of a
+//! watcher that needs the damaged row, after all that watcher's earlier events.
 
 mod catch_up;
 mod delivery;
@@ -26,7 +30,7 @@ use parking_lot::Mutex;
 use self::hub::WatchHub;
 pub use self::reply::WatchReply;
 pub use self::stream::WatchStream;
-use crate::{Result, StoreFault, View};
+use crate::View;
 
 /// A handle on all the watches of a member, shared between apply and the clients' streams.
 #[derive(Clone)]
@@ -63,18 +67,28 @@ impl Watches {
 
     /// Runs `publish`, which makes `view` readable, and sends the events that lead up to it. No watch
     /// is created in between, so a new one never starts before a revision that its client has read.
-    pub fn advance(&self, view: Arc<View>, publish: impl FnOnce()) -> Result<(), StoreFault> {
+    /// A watcher whose events need a damaged row falls behind.
+    pub fn advance(&self, view: Arc<View>, publish: impl FnOnce()) {
         let mut hub = self.0.lock();
         publish();
-        hub.advance(view)
+        hub.advance(view);
     }
 
-    /// Like [`Watches::advance`], for a view that comes from a snapshot. The revisions in between may be
-    /// many, or compacted, so the watchers fall behind and read them as history.
+    /// Like [`Watches::advance`], for a view of the same history that was loaded from another db. The
+    /// revisions in between, if there are any, may be many or compacted, so the watchers fall behind and read
+    /// them as history. A view that is behind the last one is treated as by [`Watches::start_over`].
     pub fn jump(&self, view: Arc<View>, publish: impl FnOnce()) {
         let mut hub = self.0.lock();
         publish();
         hub.jump(view);
+    }
+
+    /// Like [`Watches::jump`], for a view of another history. What the watchers have been sent may not have
+    /// happened in it, so every stream that is open fails at its next poll.
+    pub fn start_over(&self, view: Arc<View>, publish: impl FnOnce()) {
+        let mut hub = self.0.lock();
+        publish();
+        hub.start_over(view);
     }
 
     /// The number of watchers, where long keys count as further watchers for the memory that they take.

@@ -20,12 +20,14 @@ pub struct WatchStream {
     slot: usize,
     next_id: i64,
     fragment_bytes: usize,
+    /// A fault that the next poll returns, because the replies before it have been handed out first.
+    fault: Option<StoreFault>,
 }
 
 impl WatchStream {
     pub(super) fn new(watches: Watches, fragment_bytes: usize) -> WatchStream {
         let slot = watches.0.lock().add_stream();
-        WatchStream { watches, slot, next_id: 0, fragment_bytes }
+        WatchStream { watches, slot, next_id: 0, fragment_bytes, fault: None }
     }
 
     /// Creates a watch and queues the reply. `permit` may refuse the watch's range, with the reason that the
@@ -103,19 +105,37 @@ impl WatchStream {
     /// Takes about `bytes_max` of the queued replies. If fewer are queued, it first reads history for the
     /// watches that are behind, so that a busy watch cannot starve them. If it would have to do so and
     /// `may_read_history` is false, it returns an empty list.
+    ///
+    /// It fails if a watch needs a row that cannot be read, or after [`Watches::start_over`].
     pub fn poll_replies(
         &mut self,
         context: &mut Context<'_>,
         bytes_max: usize,
         may_read_history: bool,
     ) -> Poll<Result<Vec<WatchReply>, StoreFault>> {
+        if let Some(fault) = self.fault.take() {
+            return Poll::Ready(Err(fault));
+        }
         let mut hub = self.watches.0.lock();
         let stream = &hub.streams[self.slot];
-        if stream.outbox.bytes() < bytes_max && !stream.behind.is_empty() {
+        let mut turn = Ok(());
+        if stream.outbox.bytes() < bytes_max && !stream.behind.is_empty() && !stream.is_obsolete {
             if !may_read_history {
                 return Poll::Ready(Ok(Vec::new()));
             }
-            catch_up::take_turn(&mut hub, self.slot, bytes_max)?;
+            turn = catch_up::take_turn(&mut hub, self.slot, bytes_max);
+        }
+        // A turn releases the lock, so the hub may have started over during it.
+        if hub.streams[self.slot].is_obsolete {
+            return Poll::Ready(Err(StoreFault::HistoryReplaced));
+        }
+        if let Err(fault) = turn {
+            let last_replies = hub.take_replies(self.slot, usize::MAX, self.fragment_bytes);
+            if last_replies.is_empty() {
+                return Poll::Ready(Err(fault));
+            }
+            self.fault = Some(fault);
+            return Poll::Ready(Ok(last_replies));
         }
         let replies = hub.take_replies(self.slot, bytes_max, self.fragment_bytes);
         if !replies.is_empty() {

@@ -2,6 +2,8 @@
 //! hand, so no test needs a thread or a clock.
 
 mod catching_up;
+mod damage;
+mod damaged_watches;
 mod leases;
 mod model;
 mod rig;

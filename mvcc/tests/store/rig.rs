@@ -1,5 +1,6 @@
 //! A store, its committer and its watches on a simulated disk, driven by hand.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
@@ -26,7 +27,7 @@ impl Rig {
         Rig::on(Committer::create(Arc::new(disk.clone()), "/db".as_ref()).unwrap(), disk)
     }
 
-    fn on(committer: Committer, disk: SimDisk) -> Rig {
+    pub fn on(committer: Committer, disk: SimDisk) -> Rig {
         let options = StoreOptions { lease_ttl_secs_min: 2, load_threads: 3 };
         let store = Store::load(committer.committed_db().clone(), options).unwrap();
         Rig {
@@ -54,7 +55,7 @@ impl Rig {
     pub fn seal(&mut self) -> Arc<View> {
         self.committer.stage(self.store.seal(Applied::default()));
         let view = Arc::new(self.store.view().clone());
-        self.watches.advance(view.clone(), || ()).unwrap();
+        self.watches.advance(view.clone(), || ());
         self.store.advance_compaction(self.now, EtcdVersion::NEWEST);
         view
     }
@@ -72,6 +73,28 @@ impl Rig {
         while self.committer.has_staged() || self.committer.is_compacting() {
             self.commit(100);
         }
+    }
+
+    /// Commits all changes, and gives the store and the watches a view that reads their rows from the db. On
+    /// a simulated disk a view keeps the pages that it has read, and this one has read none of those rows
+    /// yet.
+    pub fn flush(&mut self) {
+        self.seal();
+        self.commit(0);
+        self.seal();
+    }
+
+    /// Overwrites `old` with `new`, which is as long, wherever the db's file has it.
+    pub fn rot(&self, old: &str, new: &str) {
+        let (_, bytes) = self.disk.contents().remove(Path::new("/db")).unwrap();
+        let mut is_found = false;
+        for (offset, window) in bytes.windows(old.len()).enumerate() {
+            if window == old.as_bytes() {
+                self.disk.rot("/db".as_ref(), offset as u64, new.as_bytes());
+                is_found = true;
+            }
+        }
+        assert!(is_found, "the db has no {old}");
     }
 
     pub fn stored_rows(&self) -> usize {
@@ -93,18 +116,22 @@ pub fn drain(stream: &mut WatchStream) -> Vec<WatchResponse> {
 
 /// What one turn of a stream gives, or `None` if the stream now waits for new events.
 pub fn poll_once(stream: &mut WatchStream) -> Option<Vec<WatchResponse>> {
+    try_poll_once(stream).unwrap()
+}
+
+pub fn try_poll_once(stream: &mut WatchStream) -> Result<Option<Vec<WatchResponse>>, StoreFault> {
     let woken = Arc::new(Woken::default());
     let waker = Waker::from(Arc::clone(&woken));
     let Poll::Ready(replies) = stream.poll_replies(&mut Context::from_waker(&waker), 1 << 16, true) else {
         let has_more_work = woken.0.load(Ordering::Relaxed);
-        return if has_more_work { Some(Vec::new()) } else { None };
+        return Ok(if has_more_work { Some(Vec::new()) } else { None });
     };
     let decode = |reply: &WatchReply| {
         let mut encoded = Vec::new();
         reply.encode(HeaderFields::default(), &mut encoded);
         WatchResponse::decode(&*encoded).unwrap()
     };
-    Some(replies.unwrap().iter().map(decode).collect())
+    Ok(Some(replies?.iter().map(decode).collect()))
 }
 
 #[derive(Default)]

@@ -118,7 +118,7 @@ fn compacted_at_a_delete(put_at: Option<usize>, version: EtcdVersion) -> Rig {
     rig.store.txn(&plan, None).unwrap();
     rig.put("k3", "v");
     rig.store.compact(Revision(4)).unwrap();
-    rig.watches.advance(Arc::new(rig.store.view().clone()), || ()).unwrap();
+    rig.watches.advance(Arc::new(rig.store.view().clone()), || ());
     assert!(rig.store.advance_compaction(rig.now, version));
     rig
 }
