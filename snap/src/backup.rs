@@ -9,9 +9,9 @@ use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
 
-const TRAILER_BYTES: u64 = 32;
+pub(crate) const TRAILER_BYTES: u64 = 32;
 /// A database's size is a multiple of this, which is how etcd sees whether a trailer follows it.
-const SECTOR_BYTES: u64 = 512;
+pub(crate) const SECTOR_BYTES: u64 = 512;
 const HASHED_CHUNK_BYTES: u64 = 1 << 18;
 
 /// The archive formats that backups are often wrapped in, each with its first bytes. A database begins with

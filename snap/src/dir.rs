@@ -1,6 +1,6 @@
 //! The `member/snap` directory: saving, listing, installing and removing the files in it.
 //!
-//! Saving and installing are durable when they return. Removals are not synced.
+//! Saving, installing and keeping are durable when they return. Removals are not synced.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,8 +9,11 @@ use retcd_disk::{Disk, Stat};
 use retcd_formats::{LogIndex, raftpb};
 
 use crate::incoming::NewFile;
-use crate::name::{parse_received_db_name, received_db_name};
-use crate::{Error, IncomingDb, Result, SnapName, encode_snap, read_snap_file};
+use crate::name::{kept_db_name, parse_kept_db_name, parse_received_db_name, received_db_name};
+use crate::{Error, Evidence, IncomingBackup, IncomingDb, Result, SnapName, encode_snap, read_snap_file};
+
+/// The db out of a peer's backup, until it replaces `db`. etcd and retcd both remove this file at start.
+const RECEIVED_BACKUP: &str = "db.tmp.healing";
 
 /// A data dir's `member/snap`. A missing directory reads as an empty one.
 #[derive(Clone, Debug)]
@@ -75,6 +78,42 @@ impl SnapDir {
     pub fn install_db(&self, index: LogIndex) -> Result<()> {
         self.disk.rename(&self.received_db_path(index), &self.db_path())?;
         Ok(self.disk.sync_dir(&self.dir)?)
+    }
+
+    /// Begins to receive a peer's backup. Fails while another is arriving.
+    pub fn receive_backup(&self) -> Result<IncomingBackup> {
+        NewFile::create(self.disk.clone(), &self.dir, RECEIVED_BACKUP).map(IncomingBackup::new)
+    }
+
+    /// Removes the db of a received backup, if there is one that has not replaced `db`.
+    pub fn discard_received_backup(&self) {
+        // If the file cannot be removed now, the next backup replaces it or the next start removes it.
+        _ = self.disk.remove_file(&self.dir.join(RECEIVED_BACKUP));
+    }
+
+    /// Gives `db` a second name, under which it outlasts being replaced by a db at `index`, and returns that
+    /// path. If the name exists, as it does when a crash has cut the replacement short, that file is kept.
+    ///
+    /// A damaged db displaces any that was kept before, so that a failing disk does not fill up with them.
+    pub fn keep_db(&self, evidence: Evidence, index: LogIndex) -> Result<PathBuf> {
+        let name = kept_db_name(evidence, index);
+        let path = self.dir.join(&name);
+        if self.disk.stat(&path)?.is_none() {
+            self.disk.link(&self.db_path(), &path)?;
+        }
+        self.disk.sync_dir(&self.dir)?;
+        if evidence == Evidence::Damaged {
+            let mut displaced = self.names()?;
+            displaced.retain(|other| *other != name && parse_kept_db_name(other) == Some(Evidence::Damaged));
+            self.remove(displaced.into_iter().map(|other| self.dir.join(other)))?;
+        }
+        Ok(path)
+    }
+
+    /// The dbs that have been kept as evidence, sorted by name.
+    pub fn kept_dbs(&self) -> Result<Vec<PathBuf>> {
+        let kept = self.names()?.into_iter().filter(|name| parse_kept_db_name(name).is_some());
+        Ok(kept.map(|name| self.dir.join(name)).collect())
     }
 
     /// Removes all but the newest `keep` `.snap` files; 0 keeps all. The one at `recorded_index`, from

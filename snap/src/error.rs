@@ -31,6 +31,11 @@ pub enum Error {
         path.display()
     )]
     WrongHash { path: PathBuf, offset: u64 },
+    #[error(
+        "{} is not a database followed by its SHA-256: it ends at byte {size}; fetch it again",
+        path.display()
+    )]
+    MissingHash { path: PathBuf, size: u64 },
     #[error("{} is a {format} archive, not a backup; unpack it first", path.display())]
     Archive { path: PathBuf, format: &'static str },
 }

@@ -24,7 +24,7 @@ impl IncomingDb {
 
     /// The temporary path that the file has until it is finished.
     pub fn path(&self) -> &Path {
-        self.0.file.path()
+        self.0.path()
     }
 
     /// Syncs the file, gives it its `.snap.db` name durably, and returns that path.
@@ -63,6 +63,15 @@ impl NewFile {
         Ok(new)
     }
 
+    /// The temporary path that the file has until it is finished.
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.len
+    }
+
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         let start = self.len;
         self.file.write_all_at(bytes, start)?;
@@ -73,6 +82,7 @@ impl NewFile {
         Ok(())
     }
 
+    /// Syncs the file and gives it its name durably. The file is then closed, which releases its lock.
     pub fn finish(mut self) -> Result<PathBuf> {
         self.file.sync_data()?;
         self.disk.rename(self.file.path(), &self.destination)?;

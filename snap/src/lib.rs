@@ -6,6 +6,9 @@
 //! | `<index>.snap.db` | a database from the leader, until it replaces `db` | [`SnapDir::receive_db`] |
 //! | a backup, by any name | a copy of `db`, then its SHA-256 | [`Backup`], [`verify_backup`] |
 //!
+//! A member that heals adds two of its own: the db out of a peer's backup ([`SnapDir::receive_backup`]), and
+//! the db that this replaces ([`SnapDir::keep_db`]).
+//!
 //! A file in the directory appears whole or not at all, and is durable when the call returns.
 //!
 //! ```
@@ -29,6 +32,7 @@ mod backup;
 mod dir;
 mod error;
 mod incoming;
+mod incoming_backup;
 mod name;
 mod snap_file;
 
@@ -36,5 +40,6 @@ pub use backup::{Backup, Trailer, verify_backup};
 pub use dir::SnapDir;
 pub use error::{Error, Result};
 pub use incoming::IncomingDb;
-pub use name::SnapName;
+pub use incoming_backup::IncomingBackup;
+pub use name::{Evidence, SnapName};
 pub use snap_file::{decode_snap, encode_snap, read_snap_file};

@@ -25,7 +25,7 @@ fn sample_db() -> Db {
     db
 }
 
-fn sample() -> Vec<u8> {
+pub fn sample() -> Vec<u8> {
     let mut backup = Backup::new(sample_db().read());
     std::iter::from_fn(|| backup.next_chunk(usize::MAX).unwrap()).collect::<Vec<_>>().concat()
 }

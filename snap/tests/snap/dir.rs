@@ -11,7 +11,7 @@ use retcd_testkit::{FIXTURES, Fixture, for_seeds};
 
 use crate::put;
 
-fn dir_on(disk: &SimDisk) -> SnapDir {
+pub fn dir_on(disk: &SimDisk) -> SnapDir {
     SnapDir::new(Arc::new(disk.clone()), "/".into())
 }
 
@@ -27,7 +27,7 @@ fn receive(dir: &SnapDir, index: u64) -> Result<PathBuf> {
     incoming.finish()
 }
 
-fn names(disk: &SimDisk) -> Vec<String> {
+pub fn names(disk: &SimDisk) -> Vec<String> {
     disk.list("/".as_ref()).unwrap()
 }
 

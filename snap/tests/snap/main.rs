@@ -2,6 +2,7 @@
 
 mod backup;
 mod dir;
+mod healing;
 
 use retcd_disk::{Access, Disk, SimDisk};
 
