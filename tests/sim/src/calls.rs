@@ -66,7 +66,11 @@ impl SimProcess {
                 continue;
             }
             match call.future.as_mut().poll(&mut Context::from_waker(&call.wake_flag.waker)) {
-                Poll::Ready(end) => check(end, call.start, self.shared(), history)?,
+                Poll::Ready(end) => {
+                    if let Err(fatal) = check(end, call.start, self.shared(), history) {
+                        self.checks.excuse(fatal, history)?;
+                    }
+                }
                 Poll::Pending => self.calls.push(call),
             }
         }
@@ -109,6 +113,10 @@ fn check(
     history: &mut SimHistory,
 ) -> Result<(), FatalError> {
     match end {
+        CallEnd::NotAdmitted { error: retcd_mvcc::Error::Refused(Refusal::Stopped), .. }
+        | CallEnd::Read { state: Err(Refusal::Stopped), .. } => {
+            assert!(shared.condition.status().fences > 0, "only a fence ends a call as a stop does")
+        }
         CallEnd::OverQuota { db_bytes } => history.refused_over_quota(db_bytes),
         CallEnd::NotAdmitted { error: retcd_mvcc::Error::Refused(Refusal::Timeout), .. } => {
             history.coverage.note("read timed out")
@@ -139,7 +147,7 @@ fn check(
             history.read_linearizably(start, &state, &keys).map_err(as_fatal)?
         }
         CallEnd::Read { state: Err(refusal), .. } => {
-            assert_eq!(refusal, Refusal::Timeout, "a read can only time out");
+            assert_eq!(refusal, Refusal::Timeout, "a read of a member that serves can only time out");
             history.coverage.note("read timed out");
         }
         CallEnd::Renewal { lease, ttl_secs } => {

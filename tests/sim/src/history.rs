@@ -8,8 +8,9 @@ use bytes::Bytes;
 use retcd_core::{AppliedState, FatalError, LoggedChange, changes_accounts};
 use retcd_formats::logpb::LoggedRequest;
 use retcd_formats::logpb::logged_request::StoreRequest;
+use retcd_formats::mvccpb::KeyValue;
 use retcd_formats::raftpb::Entry;
-use retcd_formats::{EtcdVersion, LogIndex, Payload, Refusal, Revision, Term};
+use retcd_formats::{EtcdVersion, LogIndex, Payload, Refusal, Revision, RowKey, Term};
 
 use crate::coverage::Coverage;
 use crate::model::{Guards, KeySpan, ModelAnswer, SimCaller, SimModel, USER};
@@ -284,6 +285,25 @@ impl SimHistory {
         );
         Ok(())
     }
+
+    /// A db that has applied the entry at `applied` must be at the revision after it, and each of its `rows`
+    /// must be a change that the model has made.
+    pub fn check_rows(&self, applied: LogIndex, revision: Revision, rows: Vec<(RowKey, KeyValue)>) {
+        assert_eq!(
+            revision, self.log[applied.0 as usize].revision_after,
+            "the revision of a db at {applied}"
+        );
+        let all_keys = workload::all_keys();
+        for (key, mut row) in rows {
+            let main = key.revision.main;
+            // The row of a deletion holds only the key.
+            if key.tombstone {
+                row.mod_revision = main.0;
+            }
+            let changes = self.model.changes(&all_keys, main..=main);
+            assert!(changes.get(key.revision.sub as usize) == Some(&row), "a db has a wrong row at {key:?}");
+        }
+    }
 }
 
 impl LeaseLife {
@@ -298,7 +318,7 @@ impl LeaseLife {
     }
 }
 
-/// A failure of the disk ends the member. No read that the simulation makes may be refused.
+/// A failure of the disk ends the member, unless it is rot. No read that the simulation makes may be refused.
 pub fn as_fatal(error: retcd_mvcc::Error) -> FatalError {
     match error {
         retcd_mvcc::Error::Fault(fault) => (*fault).into(),

@@ -19,7 +19,7 @@ const STRIKES: [(&str, Strike); 14] = [
     ("fault: power cut at a write", |world, id| fail_soon(world, id, DiskFault::PowerCut)),
     ("fault: power cut amid a long append", cut_power_amid_long_append),
     ("fault: write or sync fails", |world, id| fail_soon(world, id, DiskFault::Error(ErrorKind::Other))),
-    ("fault: disk full", |world, id| world.hosts[&id].disk.fill()),
+    ("fault: disk full", |world, id| world.host(id).fill_disk()),
     ("fault: kill", |world, id| world.end_process(id)),
     ("fault: clean stop", |world, id| world.host(id).tell(RaftInput::Stop)),
     ("fault: partition", |world, id| partition(world, id, Direction::Both)),
@@ -103,7 +103,7 @@ fn cut_power_amid_long_append(world: &mut World, id: u64) {
 /// Makes one of the victim's next writes or syncs fail. If the victim is down, that hits its recovery.
 fn fail_soon(world: &mut World, id: u64, fault: DiskFault) {
     let changes = world.rng.u64(..60);
-    world.hosts[&id].disk.fail_after(changes, fault);
+    world.host(id).fail_after(changes, fault);
 }
 
 /// Cuts the victim off. It may have one other member for company, and may keep some of its links.

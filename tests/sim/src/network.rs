@@ -57,6 +57,11 @@ impl Network {
         Some((packet, !is_lost && !is_cut))
     }
 
+    /// Whether a connection between the two can be used, which takes both directions.
+    pub fn is_linked(&self, one: u64, other: u64) -> bool {
+        !self.cuts.contains(&(one, other)) && !self.cuts.contains(&(other, one))
+    }
+
     fn enqueue(&mut self, packet: SimPacket, arrival: Duration) {
         self.sent += 1;
         self.under_way.insert((arrival, self.sent), packet);

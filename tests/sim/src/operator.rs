@@ -100,7 +100,7 @@ impl Operator {
 }
 
 pub fn defragment(world: &mut World, id: u64) {
-    if let Some(process) = &world.hosts[&id].process {
+    if let Some(process) = world.hosts.get_mut(&id).and_then(SimHost::serving_process) {
         process.scheduler.post_to_apply(ApplyInput::Request(world.defragmentations.request()));
     }
 }
@@ -124,13 +124,13 @@ pub fn disarm_an_alarm(world: &mut World, through: u64) {
 }
 
 fn propose(world: &mut World, through: u64, proposal: Proposal) {
-    if let Some(process) = world.hosts.get_mut(&through).and_then(|host| host.process.as_mut()) {
+    if let Some(process) = world.hosts.get_mut(&through).and_then(SimHost::serving_process) {
         process.run_unchecked(process.requester.propose(proposal), &world.history);
     }
 }
 
 fn move_leader(world: &mut World, through: u64, to: u64) {
-    let Some(process) = world.hosts.get_mut(&through).and_then(|host| host.process.as_mut()) else { return };
+    let Some(process) = world.hosts.get_mut(&through).and_then(SimHost::serving_process) else { return };
     let requester = process.requester.clone();
     let scheduler = Arc::clone(&process.scheduler);
     let hand_over = async move {

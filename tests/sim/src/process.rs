@@ -10,11 +10,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use retcd_core::{
-    Action, AppliedState, FatalError, Notice, Requester, Scheduler, SharedState, StageName, StageSettings,
-    Stages, StepReport, Work, Worker,
+    Action, AppliedState, DataDir, FatalError, FenceCause, Notice, RaftInput, Requester, Scheduler,
+    SharedState, StageName, StageSettings, Stages, StepReport, Work, Worker,
 };
-use retcd_mvcc::{StoreFault, WatchStream};
+use retcd_formats::MemberId;
+use retcd_mvcc::WatchStream;
 
+use crate::healing::{HealingChecks, HealingTasks};
 use crate::history::SimHistory;
 use crate::network::SimPacket;
 use crate::pending_call::PendingCall;
@@ -28,6 +30,8 @@ pub struct SimProcess {
     /// In the order of [`StageName::ALL`].
     threads: [SimThread; THREADS],
     pub calls: Vec<PendingCall>,
+    pub healing: HealingTasks,
+    pub checks: HealingChecks,
     /// The states that slow readers keep, each with the time until which it is kept.
     pub held_states: Vec<(Duration, Arc<AppliedState>)>,
     /// By the watcher's number.
@@ -54,7 +58,13 @@ struct ThreadSleep {
 }
 
 impl SimProcess {
-    pub fn new(stages: Stages, settings: &StageSettings, now: Duration) -> SimProcess {
+    pub fn new(
+        stages: Stages,
+        dir: &DataDir,
+        settings: &StageSettings,
+        now: Duration,
+        seed: u64,
+    ) -> SimProcess {
         let scheduler = Scheduler::new(stages);
         let new_thread = |home| SimThread {
             worker: Worker::new(&scheduler, home),
@@ -63,8 +73,11 @@ impl SimProcess {
             is_amid_round: false,
             stalled_until: Duration::ZERO,
         };
+        let requester = Requester::new(&scheduler, settings);
         SimProcess {
-            requester: Requester::new(&scheduler, settings),
+            healing: HealingTasks::new(&requester, dir, now, seed),
+            checks: HealingChecks::default(),
+            requester,
             threads: StageName::ALL.map(new_thread),
             calls: Vec::new(),
             held_states: Vec::new(),
@@ -125,7 +138,11 @@ impl SimProcess {
                     if was_installing && !self.scheduler.shared().is_installing() {
                         history.coverage.note("snapshot installed");
                     }
-                    self.has_stopped |= carry_out(report, &mut packets, history)?;
+                    self.has_stopped |=
+                        carry_out(report, &self.scheduler, &mut self.checks, &mut packets, history)?;
+                    if self.scheduler.shared().is_fenced() {
+                        self.streams.clear();
+                    }
                 }
                 Action::Continued => {}
                 Action::EndedRound { .. } => {
@@ -171,6 +188,8 @@ impl SimThread {
 /// Turns a step's messages into packets and shows the history its entries. Says whether the member has stopped.
 fn carry_out(
     report: StepReport<'_>,
+    scheduler: &Scheduler,
+    checks: &mut HealingChecks,
     packets: &mut Vec<SimPacket>,
     history: &mut SimHistory,
 ) -> Result<bool, FatalError> {
@@ -184,16 +203,31 @@ fn carry_out(
                 for entry in &entries {
                     history.commit(entry);
                 }
+                checks.check_applied(&entries, history);
             }
             Notice::SendSnapshot { message, db } => {
                 let mut bytes = vec![0; db.size_bytes() as usize];
-                db.tx().read_copy_at(&mut bytes, 0).map_err(StoreFault::from)?;
-                packets.push(SimPacket { message: *message, db: Some(bytes) });
+                if let Err(error) = db.tx().read_copy_at(&mut bytes, 0) {
+                    checks.excuse(db.fault(error).into(), history)?;
+                    scheduler
+                        .post_to_raft(RaftInput::SnapshotSent { to: MemberId(message.to()), arrived: false });
+                } else {
+                    packets.push(SimPacket {
+                        message: *message,
+                        db: Some(checks.check_snapshot(bytes, history)),
+                    });
+                }
             }
+            Notice::Published => checks.check_published(scheduler.shared()),
+            Notice::FenceChanged => history.coverage.note(match checks.check_fence(scheduler.shared()) {
+                Some(FenceCause::Damage) => "fenced for damage",
+                Some(FenceCause::Divergence) => "fenced for divergence",
+                None => "fence lifted",
+            }),
             Notice::LeaderChanged(Some(_)) => history.coverage.note("new leader seen"),
             Notice::Did(Work::Compaction(_)) => history.coverage.note("compaction finished"),
             Notice::Stopped => has_stopped = true,
-            Notice::LeaderChanged(None) | Notice::Did(_) | Notice::Count(_) | Notice::Published => {}
+            Notice::LeaderChanged(None) | Notice::Did(_) | Notice::Count(_) => {}
         }
     }
     Ok(has_stopped)

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use prost::Message;
 use retcd_core::LoggedChange;
 use retcd_formats::Revision;
-use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
+use retcd_formats::etcdserverpb::compare::CompareTarget;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::response_op::Response;
 use retcd_formats::etcdserverpb::*;
@@ -95,10 +95,12 @@ fn range(keys: KeySpan) -> RangeRequest {
     RangeRequest { key: keys.start, range_end: keys.end, ..Default::default() }
 }
 
+/// Half of the keys are compared by their lease. The index lacks that, so apply must read a row, and can meet
+/// rot.
 fn is_unchanged(number: u8, model: &SimModel) -> Compare {
-    let modified = model.current(&key(number)).map_or(0, |kv| kv.mod_revision);
-    let target_union = Some(TargetUnion::ModRevision(modified));
-    Compare { key: key(number), target: CompareTarget::Mod.into(), target_union, ..Default::default() }
+    let target = if number.is_multiple_of(2) { CompareTarget::Mod } else { CompareTarget::Lease };
+    let target_union = Some(model.compared_field(&key(number), target));
+    Compare { key: key(number), target: target.into(), target_union, ..Default::default() }
 }
 
 fn operations(rng: &mut Rng, model: &SimModel) -> Vec<RequestOp> {

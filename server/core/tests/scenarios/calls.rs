@@ -132,11 +132,11 @@ pub fn put(key: &str, value: &str, lease: i64) -> StoreRequest {
     StoreRequest::Put(put_request(key, value, lease))
 }
 
-pub fn put_if(key: &str, mod_revision: i64, value: &str) -> StoreRequest {
+pub fn put_if(key: &str, target: CompareTarget, operand: TargetUnion, value: &str) -> StoreRequest {
     let compare = Compare {
         key: key.to_owned().into(),
-        target: CompareTarget::Mod.into(),
-        target_union: Some(TargetUnion::ModRevision(mod_revision)),
+        target: target.into(),
+        target_union: Some(operand),
         ..Default::default()
     };
     let put = Request::RequestPut(put_request(key, value, 0));

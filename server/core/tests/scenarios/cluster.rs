@@ -13,11 +13,12 @@ use retcd_disk::SimDisk;
 use retcd_formats::logpb::SetVersion;
 use retcd_formats::logpb::logged_request::AdminRequest;
 use retcd_formats::raftpb::Message;
-use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId};
+use retcd_formats::{ClusterId, EtcdVersion, Member, MemberId, Program};
 use retcd_mvcc::{DbReader, WatchStream};
 
 use crate::calls::ScriptedCall;
 use crate::describe;
+use crate::healing::ScriptedHealer;
 
 /// Time passes in steps of this length.
 const TIME_STEP: Duration = Duration::from_millis(50);
@@ -37,6 +38,7 @@ pub struct ScriptedMachine {
     disk: SimDisk,
     /// `None` while it is down.
     member: Option<Inline>,
+    healer: Option<ScriptedHealer>,
     pub is_isolated: bool,
     pub stalled: Vec<StageName>,
 }
@@ -59,6 +61,7 @@ impl ScriptedCluster {
             let machine = ScriptedMachine {
                 disk: SimDisk::new(),
                 member: None,
+                healer: None,
                 is_isolated: false,
                 stalled: Vec::new(),
             };
@@ -111,7 +114,7 @@ impl ScriptedCluster {
 
     pub fn crash(&mut self, id: u64) {
         let machine = self.machine(id);
-        machine.member = None;
+        machine.end();
         machine.stalled.clear();
         // The calls at this member end now, and with them their hold on its files.
         self.poll_calls();
@@ -130,8 +133,18 @@ impl ScriptedCluster {
             StartOptions { seed: id, unix_millis: self.now.as_millis() as u64, ..StartOptions::default() };
         let member = Inline::new(plan.execute(&self.settings, &start).unwrap());
         let applied = member.shared().state().applied;
-        self.output.push(format!("m{id} starts at entry {applied}"));
+        let fenced = if member.shared().is_fenced() { ", fenced" } else { "" };
+        self.output.push(format!("m{id} starts at entry {applied}{fenced}"));
         self.machine(id).member = Some(member);
+    }
+
+    pub fn run_healer(&mut self, id: u64) {
+        // A healer takes a db only from a peer that has said what it runs.
+        for &peer in self.machines.keys().filter(|peer| **peer != id) {
+            self.member(id).scheduler.post_to_apply(ApplyInput::PeerProgram(MemberId(peer), Program::Retcd));
+        }
+        let healer = ScriptedHealer::new(id, &self.requester(id), &self.machines[&id].dir());
+        self.machine(id).healer = Some(healer);
     }
 
     pub fn defragment(&mut self, id: u64) {
@@ -171,12 +184,25 @@ impl ScriptedCluster {
         while has_stepped {
             has_stepped = self.poll_calls();
             for &id in &ids {
+                self.poll_healer(id);
                 for stage in StageName::ALL {
                     has_stepped |= self.step(id, stage);
                 }
             }
         }
         self.poll_watches();
+    }
+
+    fn poll_healer(&mut self, id: u64) {
+        let Some(mut healer) = self.machine(id).healer.take() else { return };
+        let mut peers = BTreeMap::new();
+        for &peer in self.machines.keys() {
+            if peer != id && self.can_be_reached(id) && self.can_be_reached(peer) {
+                peers.insert(MemberId(peer), self.requester(peer));
+            }
+        }
+        self.output.extend(healer.poll(self.now, peers));
+        self.machine(id).healer = Some(healer);
     }
 
     fn step(&mut self, id: u64, stage: StageName) -> bool {
@@ -194,7 +220,12 @@ impl ScriptedCluster {
                     self.output.push(format!("m{id} syncs its WAL"))
                 }
                 Notice::SendSnapshot { message, db } => self.send_snapshot(*message, &db),
-                Notice::Stopped => self.machine(id).member = None,
+                Notice::FenceChanged => {
+                    let change =
+                        if self.member(id).shared().is_fenced() { "is fenced" } else { "serves again" };
+                    self.output.push(format!("m{id} {change}"))
+                }
+                Notice::Stopped => self.machine(id).end(),
                 _ => {}
             }
         }
@@ -205,8 +236,12 @@ impl ScriptedCluster {
     }
 
     fn is_linked(&self, message: &Message) -> bool {
-        let ends = [message.from(), message.to()];
-        ends.iter().all(|id| !self.machines[id].is_isolated && self.machines[id].member.is_some())
+        self.can_be_reached(message.from()) && self.can_be_reached(message.to())
+    }
+
+    fn can_be_reached(&self, id: u64) -> bool {
+        let machine = &self.machines[&id];
+        !machine.is_isolated && machine.member.is_some()
     }
 
     fn send(&mut self, message: Message) {
@@ -245,6 +280,24 @@ impl ScriptedCluster {
 }
 
 impl ScriptedMachine {
+    pub fn rot(&self, text: &str) -> Result<(), String> {
+        let path = self.dir().snaps().db_path();
+        let (_, bytes) = self.disk.contents().remove(&path).ok_or("the member has no db")?;
+        let mut is_found = false;
+        for (offset, window) in bytes.windows(text.len()).enumerate() {
+            if window == text.as_bytes() {
+                self.disk.rot(&path, offset as u64, &[window[0] ^ 1]);
+                is_found = true;
+            }
+        }
+        if is_found { Ok(()) } else { Err(format!("the db does not have `{text}`; wait for its commit")) }
+    }
+
+    fn end(&mut self) {
+        self.member = None;
+        self.healer = None;
+    }
+
     fn dir(&self) -> DataDir {
         DataDir::new(Arc::new(self.disk.clone()), "/data".as_ref(), None)
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use retcd_core::{Quota, StageName, StageSettings};
 use retcd_formats::EtcdVersion;
+use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::{RangeRequest, WatchCreateRequest};
 
 use crate::calls;
@@ -45,6 +46,12 @@ pub enum ScriptCommand {
     PutIf {
         key: String,
         mod_revision: i64,
+        value: String,
+    },
+    /// The same, if the key has the value `expected`.
+    PutIfValue {
+        key: String,
+        expected: String,
         value: String,
     },
     Delete {
@@ -117,6 +124,10 @@ pub enum ScriptCommand {
     Restart(u64),
     /// Hands the lead from one member to another.
     MoveLeader(u64, u64),
+    /// Changes one bit of this text in a member's db file, wherever the file has it.
+    Rot(u64, String),
+    /// Starts a member's healer, which in a server always runs. It ends when the member does.
+    RunHealer(u64),
 
     /// Shows each member's role, term and indexes.
     Status,
@@ -175,7 +186,14 @@ fn carry_out(command: &ScriptCommand, cluster: &mut ScriptedCluster) -> Result<(
             cluster.write(or_first(at), format!("put {key}"), request)
         }
         ScriptCommand::PutIf { key, mod_revision, value } => {
-            cluster.write(1, format!("put_if {key}"), calls::put_if(key, *mod_revision, value))
+            let request =
+                calls::put_if(key, CompareTarget::Mod, TargetUnion::ModRevision(*mod_revision), value);
+            cluster.write(1, format!("put_if {key}"), request)
+        }
+        ScriptCommand::PutIfValue { key, expected, value } => {
+            let request =
+                calls::put_if(key, CompareTarget::Value, TargetUnion::Value(expected.clone().into()), value);
+            cluster.write(1, format!("put_if_value {key}"), request)
         }
         ScriptCommand::Delete { key, end } => {
             cluster.write(1, format!("delete {key}"), calls::delete(key, bytes(end)))
@@ -226,6 +244,8 @@ fn carry_out(command: &ScriptCommand, cluster: &mut ScriptedCluster) -> Result<(
         ScriptCommand::Stop(id) => cluster.stop(*id),
         ScriptCommand::Restart(id) => cluster.restart(*id),
         ScriptCommand::MoveLeader(from, to) => cluster.move_leader(*from, *to),
+        ScriptCommand::Rot(id, text) => cluster.machine(*id).rot(text)?,
+        ScriptCommand::RunHealer(id) => cluster.run_healer(*id),
         ScriptCommand::Status => cluster.show_status(),
         ScriptCommand::Files(id) => cluster.show_files(*id),
         ScriptCommand::Trace(is_on) => cluster.is_tracing = *is_on,

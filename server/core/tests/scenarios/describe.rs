@@ -54,8 +54,9 @@ pub fn status(shared: &SharedState) -> String {
     };
     let state = shared.state();
     let in_db = state.view.committed_db().applied.index;
+    let fenced = if shared.is_fenced() { ", fenced" } else { "" };
     format!(
-        "{role} in term {}, commit={} applied={} db={in_db}",
+        "{role} in term {}, commit={} applied={} db={in_db}{fenced}",
         shared.term(),
         shared.commit(),
         state.applied

@@ -7,6 +7,7 @@ mod calls;
 mod cluster;
 mod commands;
 mod describe;
+mod healing;
 
 use std::path::Path;
 
@@ -35,6 +36,11 @@ fn recovery() {
 #[test]
 fn raft() {
     run_scripts("raft");
+}
+
+#[test]
+fn healing() {
+    run_scripts("healing");
 }
 
 fn run_scripts(topic: &str) {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use retcd_core::LoggedChange;
-use retcd_formats::etcdserverpb::compare::TargetUnion;
+use retcd_formats::etcdserverpb::compare::{CompareTarget, TargetUnion};
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{PutRequest, TxnRequest};
 use retcd_formats::logpb::logged_request::StoreRequest;
@@ -66,6 +66,16 @@ impl SimModel {
         self.versions.get(key)?.last().filter(|kv| kv.version > 0)
     }
 
+    /// The field of a key that a comparison looks at. It is 0 if there is no such key.
+    pub fn compared_field(&self, key: &Bytes, target: CompareTarget) -> TargetUnion {
+        let current = self.current(key);
+        match target {
+            CompareTarget::Mod => TargetUnion::ModRevision(current.map_or(0, |kv| kv.mod_revision)),
+            CompareTarget::Lease => TargetUnion::Lease(current.map_or(0, |kv| kv.lease)),
+            other => panic!("nobody has compared by {other:?}"),
+        }
+    }
+
     pub fn range(&self, keys: &KeySpan, revision: Revision) -> Vec<KeyValue> {
         let mut found = Vec::new();
         for (_, versions) in self.versions.range(keys.clone()) {
@@ -121,10 +131,10 @@ impl SimModel {
     }
 
     fn txn(&mut self, txn: &TxnRequest) -> Result<ModelAnswer, Refusal> {
-        let succeeded = txn.compare.iter().all(|compare| {
-            let modified = self.current(&compare.key).map_or(0, |kv| kv.mod_revision);
-            compare.target_union == Some(TargetUnion::ModRevision(modified))
-        });
+        let succeeded = txn
+            .compare
+            .iter()
+            .all(|compare| compare.target_union == Some(self.compared_field(&compare.key, compare.target())));
         let branch = if succeeded { &txn.success } else { &txn.failure };
         let requests: Vec<_> = branch.iter().flat_map(|op| &op.request).collect();
         for request in &requests {

@@ -1,5 +1,5 @@
-//! The end of a run. Once the faults have stopped, the cluster must get on, every call must end, and all members
-//! must agree, also after a last power cut of them all.
+//! The end of a run. Once the faults have stopped, the cluster must get on, every harm must be healed, every
+//! call must end, and all members must agree, also after a last power cut of them all.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -8,17 +8,24 @@ use std::time::Duration;
 use retcd_core::AppliedState;
 use retcd_formats::Revision;
 
+use crate::harm::Harm;
 use crate::host::SimHost;
-use crate::world::World;
+use crate::world::{World, passes_scrub};
 use crate::{operator, workload};
 
 const RECOVERY_MAX: Duration = Duration::from_secs(60);
+/// How many times faster the pauses of healers and comparers pass while the end waits for them. After many
+/// failed attempts a pause lasts for ten minutes.
+const HURRIED_PACE: u32 = 50;
 
 impl World {
     pub fn settle(&mut self) {
         let answered = self.history.coverage.count("write answered");
         self.advance_until("writes are answered", World::call_now_and_then, |world| {
             world.history.coverage.count("write answered") > answered + 20
+        });
+        self.advance_until("all members have healed", World::hurry_healing, |world| {
+            world.hosts.values().all(is_healed)
         });
         self.advance_until(
             "all calls, leases, members and watchers are done",
@@ -75,6 +82,12 @@ impl World {
         self.disarm_now_and_then();
     }
 
+    fn hurry_healing(&mut self) {
+        for process in self.hosts.values().flat_map(|host| &host.process) {
+            process.healing.set_pace(HURRIED_PACE);
+        }
+    }
+
     /// No lease can expire under a CORRUPT alarm.
     fn disarm_now_and_then(&mut self) {
         if self.rng.u8(..250) == 0 {
@@ -93,6 +106,11 @@ impl World {
     }
 
     fn check_agreement(&self) {
+        for shared in self.hosts.values().filter_map(SimHost::shared) {
+            let id = shared.identity.member;
+            assert!(!shared.is_fenced(), "member {id} is still fenced");
+            assert!(passes_scrub(shared), "member {id} still has a damaged db");
+        }
         let mut facts = Vec::new();
         for state in self.states() {
             let state = state.expect("a running member");
@@ -111,12 +129,17 @@ impl World {
     }
 }
 
+fn is_healed(host: &SimHost) -> bool {
+    host.process.is_some() && !host.is_in_trouble() && host.harm.as_ref().is_none_or(Harm::can_stay)
+}
+
 fn describe_host(host: &SimHost) -> String {
     let Some(process) = &host.process else { return format!("\n{} is down", host.id) };
     let shared = process.shared();
     let state = shared.state();
     format!(
-        "\n{}: term {}, leader {:?}, commit {}, applied {}, {} calls, {} leases, {:?}",
+        "\n{}: term {}, leader {:?}, commit {}, applied {}, {} calls, {} leases, {:?}, \
+         harmed: {}, damage: {:?}, {:?}",
         host.id,
         shared.term(),
         shared.leader(),
@@ -124,6 +147,9 @@ fn describe_host(host: &SimHost) -> String {
         state.applied,
         process.calls.len(),
         state.leases.ids().len(),
-        state.cluster.membership.conf_state()
+        state.cluster.membership.conf_state(),
+        host.harm.is_some(),
+        shared.damage(),
+        shared.condition.status()
     )
 }

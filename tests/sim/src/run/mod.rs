@@ -1,5 +1,5 @@
 //! One run of the simulation: a seed chooses the cluster, and the nemesis, the operator and the clients
-//! act on it.
+//! act on it. With an odd seed, the members' files decay too.
 
 mod ending;
 
@@ -10,6 +10,7 @@ use retcd_core::{Quota, StageSettings};
 use retcd_formats::EtcdVersion;
 
 use crate::coverage::Coverage;
+use crate::decay::Decay;
 use crate::host::ClusterSetup;
 use crate::nemesis::{self, Nemesis};
 use crate::operator::Operator;
@@ -41,8 +42,13 @@ pub fn run(seed: u64) -> RunSummary {
     if version == EtcdVersion::V3_4 {
         world.history.coverage.note("acting as 3.4");
     }
+    // Harm takes a member out of service for seconds, so half of the seeds are left to the other faults.
+    let mut decay = (seed % 2 == 1).then(Decay::default);
     while world.now < FAULTS_END {
         nemesis.act(&mut world);
+        if let Some(decay) = &mut decay {
+            decay.act(&mut world);
+        }
         operator.act(&mut world);
         if world.rng.u16(..1000) < calls_per_mille {
             world.make_a_call();

@@ -9,6 +9,7 @@ use retcd_formats::logpb::logged_request::StoreRequest;
 
 use super::World;
 use crate::history::as_fatal;
+use crate::host::SimHost;
 use crate::model::{SimCaller, USER};
 use crate::workload;
 
@@ -17,7 +18,7 @@ impl World {
         let id = self.some_id();
         let held_until = self.now + self.a_while();
         let World { hosts, rng, history, now, .. } = self;
-        let Some(process) = hosts.get_mut(&id).and_then(|host| host.process.as_mut()) else { return };
+        let Some(process) = hosts.get_mut(&id).and_then(SimHost::serving_process) else { return };
         if process.is_paused(*now) {
             return;
         }
@@ -50,7 +51,7 @@ impl World {
     }
 
     pub fn write_as_root(&mut self, through: u64, change: LoggedChange) {
-        if let Some(process) = self.hosts.get_mut(&through).and_then(|host| host.process.as_mut()) {
+        if let Some(process) = self.hosts.get_mut(&through).and_then(SimHost::serving_process) {
             let caller = caller_named(ROOT, process.shared());
             process.write(change, caller, &self.history);
         }
@@ -66,8 +67,10 @@ impl World {
         process.poll_calls(history)?;
         for (_, state) in process.held_states.extract_if(.., |(until, _)| until <= now) {
             let revision = Revision(rng.i64(state.view.compacted().0.max(1)..=state.view.revision().0));
-            history.check_read(&state, &workload::all_keys(), revision).map_err(as_fatal)?;
-            history.coverage.note("old read");
+            match history.check_read(&state, &workload::all_keys(), revision) {
+                Ok(()) => history.coverage.note("old read"),
+                Err(error) => process.checks.excuse(as_fatal(error), history)?,
+            }
         }
         self.serve_a_watcher(id)
     }
@@ -80,7 +83,7 @@ impl World {
             .values()
             .flat_map(|host| &host.process)
             .any(|process| process.streams.contains_key(&number));
-        let process = hosts.get_mut(&id).and_then(|host| host.process.as_mut()).expect("a running member");
+        let Some(process) = hosts.get_mut(&id).and_then(SimHost::serving_process) else { return Ok(()) };
         let dice = rng.u16(..1000);
         let Some(stream) = process.streams.get_mut(&number) else {
             if !is_attached && dice < 5 {
@@ -95,7 +98,13 @@ impl World {
                 stream.request_progress();
                 true
             }
-            20..200 => watcher.read(stream, history)?,
+            20..200 => match watcher.read(stream, history) {
+                Ok(goes_on) => goes_on,
+                Err(fault) => {
+                    process.checks.excuse(fault.into(), history)?;
+                    false
+                }
+            },
             _ => true,
         };
         if !goes_on {

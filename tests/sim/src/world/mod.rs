@@ -1,10 +1,12 @@
 //! Time, and the order in which everything happens.
 //!
 //! Time advances a millisecond at a time. In each, the packets that are due arrive, each member runs a few of its
-//! threads, and its clients' tasks run. One generator makes every choice, so a seed replays exactly.
+//! threads, and its tasks and its clients' run. One generator makes every choice, so a seed replays exactly.
 
 mod clients;
 mod defragmentations;
+mod harm;
+mod healing;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,6 +16,7 @@ use retcd_core::{FatalError, RaftInput};
 use retcd_formats::MemberId;
 
 use self::defragmentations::Defragmentations;
+pub use self::harm::passes_scrub;
 use crate::coverage::Coverage;
 use crate::history::SimHistory;
 use crate::host::{self, ClusterSetup, SimHost};
@@ -99,6 +102,9 @@ impl World {
     }
 
     pub fn cut_power(&mut self, id: u64) {
+        if self.hosts[&id].is_healing() {
+            self.history.coverage.note("lost power while healing");
+        }
         self.end_process(id);
         self.hosts[&id].disk.crash(self.rng.u64(..));
     }
@@ -112,12 +118,14 @@ impl World {
             self.deliver(packet, gets_through);
         }
         for id in self.ids() {
-            let outcome = self.run_host(id);
+            let outcome = self.run_host(id).and_then(|()| self.hosts[&id].check_power());
             self.survive(id, outcome);
         }
         if self.now.subsec_millis().is_multiple_of(100) {
             self.follow_membership();
             self.connect_peers();
+            self.check_heals();
+            self.follow_harm();
         }
     }
 
@@ -136,6 +144,7 @@ impl World {
             self.end_process(id);
             return Ok(());
         }
+        self.run_healing_tasks(id);
         self.serve_clients(id)
     }
 
@@ -174,6 +183,10 @@ impl World {
     /// A member may halt only for what was done to its disk.
     fn survive(&mut self, id: u64, outcome: Result<(), FatalError>) {
         let Err(fatal) = outcome else { return };
+        if self.hosts[&id].process.as_ref().is_some_and(|process| process.checks.excuses_halt(&fatal)) {
+            self.history.coverage.note("halted: rot in a db that had just arrived");
+            return self.end_process(id);
+        }
         assert!(was_planned(&fatal), "member {id} halts at {:?}: {fatal}", self.now);
         let text = fatal.to_string();
         self.history.coverage.note(match text {
@@ -195,14 +208,15 @@ impl World {
     fn connect_peers(&mut self) {
         for from in self.ids() {
             let Some(state) = self.hosts[&from].shared().map(|shared| shared.state()) else { continue };
+            let mut connected = BTreeSet::new();
             for &MemberId(to) in state.cluster.membership.members.keys() {
                 let is_running = self.hosts.get(&to).is_some_and(|host| host.process.is_some());
-                let is_cut =
-                    self.network.cuts.contains(&(from, to)) || self.network.cuts.contains(&(to, from));
-                if to != from && is_running && !is_cut {
+                if to != from && is_running && self.network.is_linked(from, to) {
                     self.host(from).meet_peer(to);
+                    connected.insert(to);
                 }
             }
+            self.host(from).process.as_ref().expect("a running member").healing.set_connected(connected);
         }
     }
 

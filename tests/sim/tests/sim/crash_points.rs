@@ -8,7 +8,7 @@ use retcd_disk::{Disk, DiskFault, SimDisk};
 use retcd_formats::{EtcdVersion, Member, Revision};
 use retcd_mvcc::{CommittedDb, Edits};
 use retcd_repair::{DirContents, DirDraft, NewDir, RepairRoute, Result, Verdict};
-use retcd_sim::CrashPoints;
+use retcd_sim::{CrashPoints, HealingCrashPoints};
 use retcd_testkit::for_seeds;
 
 #[test]
@@ -45,6 +45,22 @@ fn a_member_that_loses_power_while_it_receives_a_snapshot_comes_back() {
     let points = CrashPoints { members: 3, victim: 3 };
     let change = points.run_uncut().first_snapshot_change.expect("the victim is sent a snapshot");
     assert_eq!(points.cut_at(change).coverage.count("lost power while receiving a snapshot"), 1);
+}
+
+#[test]
+fn a_member_recovers_from_a_cut_anywhere_in_a_heal() {
+    for points in HealingCrashPoints::ALL {
+        let uncut = points.run_uncut();
+        let counts =
+            ["healed", "started without a db", "diverged db kept"].map(|what| uncut.coverage.count(what));
+        let expected = match points {
+            HealingCrashPoints::RotWhileRunning => [1, 0, 0],
+            HealingCrashPoints::RotWhileStopped => [1, 1, 0],
+            HealingCrashPoints::Divergence => [1, 0, 1],
+        };
+        assert_eq!(counts, expected, "{points:?}");
+        for_seeds(2, |rng| points.cut_at(rng.u64(..uncut.changes)));
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod crash_points;
 use retcd_sim::{Coverage, run};
 use retcd_testkit::for_seeds;
 
-const KINDS_OF_FAULT: usize = 17;
+const KINDS_OF_FAULT: usize = 24;
 
 /// The seeds must bring each of these about, or their passing would say little.
 const EVENTS: &[&str] = &[
@@ -32,6 +32,15 @@ const EVENTS: &[&str] = &[
     "refused before the log: quota",
     "refused in apply: auth",
     "refused in apply: alarm",
+    "meta rotted",
+    "read refused for damage",
+    "fenced for damage",
+    "fenced for divergence",
+    "started without a db",
+    "healed",
+    "caught up from the WAL",
+    "diverged db kept",
+    "lost power while healing",
 ];
 
 #[test]

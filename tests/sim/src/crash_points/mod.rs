@@ -1,5 +1,7 @@
 //! One short life, lived again with a power cut at each write, sync and rename of one member.
 
+mod healing;
+
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -10,6 +12,7 @@ use retcd_formats::logpb::logged_request::StoreRequest;
 use retcd_formats::mvccpb::KeyValue;
 use retcd_formats::{EtcdVersion, Revision};
 
+pub use self::healing::{HealingCrashPoints, UncutHealing};
 use crate::host::ClusterSetup;
 use crate::world::World;
 use crate::{Coverage, operator, workload};
@@ -74,20 +77,8 @@ impl CrashPoints {
     }
 
     fn world(self) -> World {
-        let settings = StageSettings {
-            wal_segment_bytes: 8 << 10,
-            wal_files_max: 2,
-            snap_files_max: 1,
-            snapshot_entries: 12,
-            snapshot_gap: Duration::ZERO,
-            catch_up_entries: 2,
-            commit_interval: Duration::from_millis(300),
-            compaction_rows_max: 20,
-            defragment_piece_bytes: 4 << 10,
-            ..StageSettings::default()
-        };
         let version = if self.members == 1 { EtcdVersion::NEWEST } else { EtcdVersion::V3_5 };
-        World::new(self.members, ClusterSetup { settings, version }, Rng::with_seed(self.members))
+        World::new(self.members, ClusterSetup { settings: settings(), version }, Rng::with_seed(self.members))
     }
 
     fn live(self, world: &mut World) {
@@ -125,5 +116,20 @@ impl CrashPoints {
             version: world.setup.version,
             coverage: world.coverage(),
         }
+    }
+}
+
+fn settings() -> StageSettings {
+    StageSettings {
+        wal_segment_bytes: 8 << 10,
+        wal_files_max: 2,
+        snap_files_max: 1,
+        snapshot_entries: 12,
+        snapshot_gap: Duration::ZERO,
+        catch_up_entries: 2,
+        commit_interval: Duration::from_millis(300),
+        compaction_rows_max: 20,
+        defragment_piece_bytes: 4 << 10,
+        ..StageSettings::default()
     }
 }
