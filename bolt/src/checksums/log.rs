@@ -1,7 +1,8 @@
 //! Saves the checksums with each commit.
 //!
 //! The file is only ever appended to or replaced whole, so a torn write harms no earlier record. A failure to
-//! save never fails a commit: the checksums are still in memory, and the next commit tries a new file.
+//! save does not fail a commit: the checksums are still in memory, and the next commit tries a new file. The
+//! exception is a database with known damage, which would get fresh checksums at its next open.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,8 +11,8 @@ use retcd_disk::{Access, Disk, File, OsDisk, Result, parent_dir};
 
 use super::PageChecksums;
 use super::record::{CommitRecord, LogEnd, LogHeader, RECENT_METAS};
-use crate::Checksums;
 use crate::page::{Meta, PageId, PageRun};
+use crate::{Checksums, Problem};
 
 /// The file is replaced once its commit records outweigh its base by this much. So replacing it at most
 /// doubles what is written.
@@ -127,6 +128,12 @@ impl ChecksumLog {
         }
     }
 
+    /// The damage that the next open would miss, if the commit that has just failed to be saved took effect.
+    pub fn damage_at_risk(&self) -> Option<Problem> {
+        self.checksums.save_error()?;
+        self.checksums.known_damage().into_iter().next()
+    }
+
     /// Writes a file whose base is the newest commit. It is synced even for an unsynced commit, so that a
     /// later commit has only its own records to sync.
     fn write_new_file(
@@ -162,7 +169,9 @@ impl ChecksumLog {
             Err(error) => {
                 self.current = None;
                 self.checksums.set_save_error(Some(error.to_string()));
-                destination.discard();
+                if !self.checksums.has_damage() {
+                    destination.discard();
+                }
             }
         }
     }

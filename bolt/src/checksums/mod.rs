@@ -90,6 +90,11 @@ impl PageChecksums {
         self.is_confirmed.store(true, Ordering::Relaxed);
     }
 
+    /// Takes a confirmation back, as for a new database that is a copy of one which has none.
+    pub fn doubt(&self) {
+        self.is_confirmed.store(false, Ordering::Relaxed);
+    }
+
     /// Whether there is any [`known_damage`](Self::known_damage). This takes one atomic load.
     pub fn has_damage(&self) -> bool {
         self.has_damage.load(Ordering::Acquire)

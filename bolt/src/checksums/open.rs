@@ -121,18 +121,18 @@ fn commits_in_db<'a>(db: &dyn File, metas: &MetaPages, log: &'a DecodedLog) -> R
     if metas.other().is_ok_and(|other| !recent_metas.contains(&other)) {
         return Ok(&[]);
     }
-    let (last, before_last) = log.commits.split_last().expect("a log has its base");
-    if metas.newest == last.meta {
-        return Ok(&log.commits);
-    }
-    if recent_metas.iter().nth_back(1) != Some(&metas.newest) {
-        return Ok(&[]);
-    }
-    // The last commit lacks only its meta, since its pages were synced before its record. But they were free
-    // in the eyes of any other writer that has been here since, so they must all still match.
-    for (id, checksum) in last.checksums() {
-        if !page_matches(db, &last.meta, id, checksum)? {
-            return Ok(before_last);
+    // One meta is missing after a crash within a commit, or if it has gone bad. Both at once make two.
+    let missing = recent_metas.iter().rev().take(3).position(|meta| *meta == metas.newest);
+    let Some(missing) = missing else { return Ok(&[]) };
+    let (held, lacking_metas) = log.commits.split_at(log.commits.len().saturating_sub(missing));
+    // The pages of those commits were synced before their records. But they were free in the eyes of any other
+    // writer that has been here since, so they must all still match.
+    for commit in lacking_metas {
+        for (id, checksum) in commit.checksums() {
+            if !page_matches(db, &commit.meta, id, checksum)? {
+                // A later commit may have reused the pages of one that is two behind.
+                return Ok(if missing == 1 { held } else { &[] });
+            }
         }
     }
     Ok(&log.commits)

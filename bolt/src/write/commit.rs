@@ -15,7 +15,7 @@ use crate::checksums::{ChecksumLog, OpenedCommit};
 use crate::page::{PageId, PageRun, freelist};
 use crate::store::{CommitSnapshot, MetaPages, Pages};
 use crate::tree::{Arena, Draft};
-use crate::{ChecksumFile, Options, ReadTx, Result};
+use crate::{ChecksumFile, Error, Options, ReadTx, Result};
 
 /// The state that one write transaction hands to the next.
 pub(crate) struct WriterState {
@@ -140,6 +140,9 @@ impl WriterState {
         sync()?;
         if let Some(log) = &mut self.checksum_log {
             log.save_commit(&**file, meta, &allocated, durability == Durability::Synced);
+            if let Some(problem) = log.damage_at_risk() {
+                return Err(Error::Corrupt { path: file.path().to_owned(), problem });
+            }
         }
         file.write_all_at(&bytes, meta.offset_of(page))?;
         sync()?;

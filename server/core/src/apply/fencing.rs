@@ -69,6 +69,7 @@ impl Applier {
 
     /// Exposes the state of a machine that has replaced the old one, and lifts any fence.
     pub(super) fn serve_from_new_db(&mut self, out: &mut Outbox) {
+        self.machine.tokens = self.shared.tokens.clone();
         let state = self.machine.state();
         let fence = self.shared.condition.status().fence;
         let has_diverged = fence.as_ref().is_some_and(|fence| fence.cause == FenceCause::Divergence);

@@ -12,7 +12,7 @@ use retcd_mvcc::{CommittedDb, Store};
 use super::{Applier, Wait};
 use crate::inputs::{BackendInput, RaftInput};
 use crate::machine::StateMachine;
-use crate::{Cluster, FatalError, Outbox};
+use crate::{Cluster, FatalError, Outbox, SimpleTokens};
 
 /// The last snapshot that was taken or installed.
 pub(super) struct LastSnapshot {
@@ -126,7 +126,9 @@ impl Applier {
         let counters = self.machine.store.counters;
         let contested = self.machine.contested;
         let alarms = Arc::clone(&self.machine.alarms);
-        let tokens = self.shared.tokens.clone();
+        // Entries that are applied again must not bring a revoked token back, so the machine gets the member's
+        // tokens only once it serves.
+        let tokens = SimpleTokens::new(self.settings.token_ttl);
         self.machine =
             StateMachine::around(store, cluster, term, tokens, &self.settings, self.seeds.u64(..))?;
         self.overlay_bytes = 0;

@@ -193,6 +193,7 @@ impl Backend {
 
     /// Commits the staged batches, with a step of compaction over up to `compaction_rows_max` rows.
     fn commit(&mut self, compaction_rows_max: usize, out: &mut Outbox) -> Result<(), FatalError> {
+        let was_halted = self.committer.compaction_halt().is_some();
         let finished = match self.committer.commit(compaction_rows_max) {
             Err(fault) if fault.is_damage() => {
                 self.stop_committing(fault.to_string(), out);
@@ -200,6 +201,9 @@ impl Backend {
             }
             finished => finished?,
         };
+        if !was_halted && let Some(fault) = self.committer.compaction_halt() {
+            tracing::error!(error = %fault, "cannot remove compacted rows, so the db grows until it is healed");
+        }
         self.log_save_error();
         let bytes = std::mem::take(&mut self.staged).bytes;
         self.defragmenter.note_commit(bytes);

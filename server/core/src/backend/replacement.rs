@@ -21,7 +21,13 @@ impl Backend {
         let index = SnapName::of(&snapshot).index;
         // A defragmentation that is under way begins again on the new db.
         self.defragmenter.drop_copy(&mut self.committer);
-        self.keep_evidence(index)?;
+        if let Err(error) = self.keep_evidence(index) {
+            // Raft has taken the snapshot, so the member either installs it or stops.
+            if self.evidence() == Some(Evidence::Diverged) {
+                return Err(error.into());
+            }
+            tracing::warn!(%error, "cannot keep the damaged db as evidence");
+        }
         snaps.install_db(index)?;
         snaps.remove_received_before(index)?;
         self.go_on_with(Committer::open(self.dir.disk().clone(), &snaps.db_path())?)?;
@@ -43,14 +49,17 @@ impl Backend {
         Ok(())
     }
 
-    /// A diverged db may hold acknowledged writes that no other member has.
+    /// What the db in place is evidence of. A diverged one may hold acknowledged writes that no other member has.
+    fn evidence(&self) -> Option<Evidence> {
+        match self.shared.condition.status().fence.map(|fence| fence.cause) {
+            Some(FenceCause::Divergence) => Some(Evidence::Diverged),
+            Some(FenceCause::Damage) => Some(Evidence::Damaged),
+            None => self.shared.damage().map(|_| Evidence::Damaged),
+        }
+    }
+
     fn keep_evidence(&self, index: LogIndex) -> Result<(), retcd_snap::Error> {
-        let evidence = match self.shared.condition.status().fence.map(|fence| fence.cause) {
-            Some(FenceCause::Divergence) => Evidence::Diverged,
-            Some(FenceCause::Damage) => Evidence::Damaged,
-            None if self.shared.damage().is_some() => Evidence::Damaged,
-            None => return Ok(()),
-        };
+        let Some(evidence) = self.evidence() else { return Ok(()) };
         let path = self.dir.snaps().keep_db(evidence, index)?;
         tracing::warn!(path = %path.display(), "kept the old db as evidence; delete it once it is not needed");
         Ok(())

@@ -22,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const PAUSE_MIN: Duration = Duration::from_secs(5);
 /// A round reads the whole history on every member, so the pause after it is this many times as long.
 const PAUSE_PER_WORK: u32 = 20;
-/// The pause doubles after each round in which no peer could be compared, at most this many times.
+/// The pause doubles after each round in which a peer could not be compared, at most this many times.
 const DOUBLINGS_MAX: u32 = 9;
 /// How often to compare while there is a doubt that no single round settles.
 const DOUBT_INTERVAL: Duration = Duration::from_secs(300);
@@ -73,6 +73,8 @@ struct OwnTables {
 struct RoundVerdicts {
     agreeing: Vec<MemberId>,
     differing: Vec<(MemberId, Difference, String)>,
+    /// Whether a peer was asked, and gave no verdict.
+    has_silence: bool,
 }
 
 impl<H: HealingHost> Comparer<H> {
@@ -197,7 +199,8 @@ impl<H: HealingHost> Comparer<H> {
                     verdicts.differing.push((peer.id, difference, description));
                 }
                 Err(reason) => {
-                    tracing::warn!("remote-peer-id" = %peer.id, reason, "cannot compare hashes with a peer")
+                    tracing::warn!("remote-peer-id" = %peer.id, reason, "cannot compare hashes with a peer");
+                    verdicts.has_silence = true;
                 }
             }
         }
@@ -255,8 +258,8 @@ impl<H: HealingHost> Comparer<H> {
     }
 
     fn conclude(&mut self, verdicts: RoundVerdicts) {
-        let is_in_vain = verdicts.agreeing.is_empty() && verdicts.differing.is_empty();
-        self.rounds_in_vain = if is_in_vain { DOUBLINGS_MAX.min(self.rounds_in_vain + 1) } else { 0 };
+        self.rounds_in_vain =
+            if verdicts.has_silence { DOUBLINGS_MAX.min(self.rounds_in_vain + 1) } else { 0 };
         for peer in &verdicts.agreeing {
             self.pending.remove(peer);
             self.differing.remove(peer);
@@ -280,8 +283,10 @@ impl<H: HealingHost> Comparer<H> {
                     .post_to_apply(ApplyInput::Healing(HealingInput::Fence { fence, db_generation }));
             }
             Some(_) => self.ask_everyone(),
-            // This round may have asked too few peers to show a majority.
-            None if has_new_difference => self.ask_everyone(),
+            // This round may have heard too few peers to show a majority.
+            None if has_new_difference || (verdicts.has_silence && !verdicts.differing.is_empty()) => {
+                self.ask_everyone()
+            }
             None if !verdicts.agreeing.is_empty() => self.confirm_checksums(),
             None => {}
         }

@@ -1,5 +1,7 @@
 //! The hashes by which two members compare their states.
 
+use std::ops::Bound;
+
 use retcd_formats::hash::RowHasher;
 use retcd_formats::{Refusal, Revision};
 use retcd_mvcc::KvHash;
@@ -69,7 +71,7 @@ impl TableHashes {
     pub(super) fn of(state: &AppliedState) -> TableHashes {
         // A lease's TTL is left out, since its minimum follows each member's own election timeout.
         let mut leases = RowHasher::default();
-        for id in state.leases.ids() {
+        for id in state.leases.ids_from(Bound::Unbounded, usize::MAX) {
             leases.row(&id.0.to_be_bytes(), &[]);
         }
         TableHashes { accounts: state.auth.hash(), leases: leases.finish() }

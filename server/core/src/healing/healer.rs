@@ -34,10 +34,12 @@ pub struct Healer<H> {
     host: H,
     requester: Requester,
     dir: DataDir,
-    /// When each heal of the last day ended, oldest first.
-    recent_heals: VecDeque<Duration>,
-    /// How many dbs have arrived in vain since the member last needed no healing.
-    wasted_fetches: u32,
+    /// When each swap of the last day ended, oldest first.
+    recent_swaps: VecDeque<Duration>,
+    /// Whether a db has arrived in the current attempt.
+    has_fetched: bool,
+    /// In how many attempts a db has arrived in vain since the member last needed no healing.
+    costly_failures: u64,
 }
 
 /// What is wrong with this member's db.
@@ -52,8 +54,9 @@ impl<H: HealingHost> Healer<H> {
             host,
             requester: requester.clone(),
             dir: dir.clone(),
-            recent_heals: VecDeque::new(),
-            wasted_fetches: 0,
+            recent_swaps: VecDeque::new(),
+            has_fetched: false,
+            costly_failures: 0,
         }
     }
 
@@ -71,11 +74,12 @@ impl<H: HealingHost> Healer<H> {
             if self.shared().condition.status().attempts_in_vain == 0 {
                 tracing::error!(cause = trouble.description, "this member needs healing");
             }
-            let wasted_before = self.wasted_fetches;
+            self.has_fetched = false;
             let start = self.host.now();
             match self.heal(&trouble).await {
                 Ok(source) => self.note_heal(source, start),
-                Err(obstacle) => pause = self.note_failure(obstacle, self.wasted_fetches > wasted_before),
+                Err(_) if self.trouble().is_none() => {}
+                Err(obstacle) => pause = self.note_failure(obstacle),
             }
         }
     }
@@ -91,9 +95,14 @@ impl<H: HealingHost> Healer<H> {
     /// Tries each peer in turn, and returns the one whose db is now in use.
     async fn heal(&mut self, trouble: &Trouble) -> Result<MemberId, String> {
         self.check_allowed()?;
+        let generation = self.db_generation();
         let peers = connected_peers(self.shared(), &self.host);
         let mut obstacles = Vec::new();
         for source in &peers {
+            if self.db_generation() != generation {
+                // What is wrong with the db that is now in place, if anything, must be found out anew.
+                break;
+            }
             if let Err(obstacle) = self.check_source(source.id, &peers) {
                 obstacles.push(format!("{}: {obstacle}", source.id));
                 continue;
@@ -124,8 +133,8 @@ impl<H: HealingHost> Healer<H> {
             return Err("the cluster has no other voter".to_owned());
         }
         let now = self.host.now();
-        self.recent_heals.retain(|&healed| now < healed + DAY);
-        if self.recent_heals.len() >= HEALS_PER_DAY_MAX {
+        self.recent_swaps.retain(|&swapped| now < swapped + DAY);
+        if self.recent_swaps.len() >= HEALS_PER_DAY_MAX {
             return Err(format!(
                 "it has healed {HEALS_PER_DAY_MAX} times within a day, so check its disk and its memory; a \
                  restart lets it heal again"
@@ -172,7 +181,7 @@ impl<H: HealingHost> Healer<H> {
         let index_min = self.ask_apply(HealingInput::BeginAttempt).await?;
         let incoming = self.dir.snaps().receive_backup().map_err(|error| error.to_string())?;
         let fetched = self.host.fetch_db(source, index_min, incoming).await?;
-        self.wasted_fetches += 1;
+        self.has_fetched = true;
         tracing::info!("remote-peer-id" = %source.id, "fetched a peer's db; checking it");
 
         let dir = self.dir.clone();
@@ -181,7 +190,13 @@ impl<H: HealingHost> Healer<H> {
         let (db, hash) = self.host.run_blocking(move || ReplacementDb::open(&dir, &path, &settings)).await?;
         self.cross_check(hash, source.id, fetched.is_vouched_for, trouble).await?;
         db.confirm();
-        self.ask_apply(|reply| HealingInput::Offer { db: Box::new(db), reply }).await
+        let generation = self.db_generation();
+        let outcome = self.ask_apply(|reply| HealingInput::Offer { db: Box::new(db), reply }).await;
+        // A swap counts even if its db has gone bad at once, since that is how a loop would look.
+        if self.db_generation() != generation {
+            self.recent_swaps.push_back(self.host.now());
+        }
+        outcome
     }
 
     /// Asks the other members for their hashes, until the fetched db is known to be right.
@@ -234,7 +249,6 @@ impl<H: HealingHost> Healer<H> {
 
     fn note_heal(&mut self, source: MemberId, start: Duration) {
         let now = self.host.now();
-        self.recent_heals.push_back(now);
         self.forget_failures();
         self.shared().condition.update(|status| status.heals += 1);
         tracing::warn!(
@@ -245,9 +259,9 @@ impl<H: HealingHost> Healer<H> {
     }
 
     /// Returns how long to pause before the next attempt.
-    fn note_failure(&self, obstacle: String, was_costly: bool) -> Duration {
+    fn note_failure(&mut self, obstacle: String) -> Duration {
         let before = self.shared().condition.status();
-        if was_costly || before.obstacle.as_ref() != Some(&obstacle) {
+        if self.has_fetched || before.obstacle.as_ref() != Some(&obstacle) {
             tracing::error!(
                 obstacle,
                 advice = "it tries again by itself; if the obstacle stays, replace this member with `retcdctl \
@@ -261,19 +275,24 @@ impl<H: HealingHost> Healer<H> {
             status.failed_attempts += 1;
         });
         let doubled = |times: u64| PAUSE_MIN * (1 << times.min(16));
-        if was_costly {
-            doubled(u64::from(self.wasted_fetches) - 1).min(COSTLY_PAUSE_MAX)
+        if self.has_fetched {
+            self.costly_failures += 1;
+            doubled(self.costly_failures - 1).min(COSTLY_PAUSE_MAX)
         } else {
             doubled(before.attempts_in_vain).min(PAUSE_MAX)
         }
     }
 
     fn forget_failures(&mut self) {
-        self.wasted_fetches = 0;
+        self.costly_failures = 0;
         self.shared().condition.update(|status| {
             status.obstacle = None;
             status.attempts_in_vain = 0;
         });
+    }
+
+    fn db_generation(&self) -> u64 {
+        self.shared().condition.status().db_generation
     }
 
     fn shared(&self) -> &SharedState {

@@ -43,7 +43,7 @@ pub(crate) struct StateMachine {
     pub auth: Arc<AuthStore>,
     pub alarms: Arc<Alarms>,
     pub contested: Contested,
-    tokens: SimpleTokens,
+    pub tokens: SimpleTokens,
     hasher: PasswordHasher,
     settings: StageSettings,
     /// The index of the last applied entry.

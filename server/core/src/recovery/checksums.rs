@@ -1,5 +1,6 @@
 //! What a start makes of the files in `member/retcd`: the db's checksums, and a fence for divergence.
 
+use retcd_formats::LogIndex;
 use retcd_mvcc::{ChecksumOrigin, Committer, RebuildCause};
 use retcd_snap::Evidence;
 
@@ -38,13 +39,16 @@ pub(super) fn standing_fence(
     Ok(Some(fence))
 }
 
-/// Keeps the db in place as evidence if it had diverged, since a snapshot's db is about to replace it.
-pub(super) fn keep_if_diverged(
+/// Keeps the db in place as evidence if it is bad, since a snapshot's db is about to replace it.
+pub(super) fn keep_if_bad(
     dir: &DataDir,
-    snapshot_index: retcd_formats::LogIndex,
+    is_damaged: bool,
+    snapshot_index: LogIndex,
 ) -> Result<(), FatalError> {
     if FenceFile(dir).read()?.is_some() && dir.disk().stat(&dir.snaps().db_path())?.is_some() {
         dir.snaps().keep_db(Evidence::Diverged, snapshot_index)?;
+    } else if is_damaged {
+        dir.snaps().keep_db(Evidence::Damaged, snapshot_index)?;
     }
     Ok(())
 }

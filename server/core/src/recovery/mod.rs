@@ -109,6 +109,9 @@ impl RecoveryPlan {
 
         let mut wal = scan.resume(log, settings.wal_options())?;
         clean_snap_dir(&dir, wal.log().last_index())?;
+        if matches!(db, DbSource::Received(_)) {
+            checksums::keep_if_bad(&dir, damaged_db.is_some(), snapshot.log_index())?;
+        }
         let mut committer = open_db(&dir, db, committer, snapshot.log_index())?;
         let overrides_fence = !settings.heals || start.force_alone.is_some();
         let fence = checksums::standing_fence(&committer, &dir, overrides_fence)?;
@@ -231,7 +234,7 @@ impl RecoveredMember {
         Ok(Stages {
             requests: RequestsStage::new(Arc::clone(&shared), settings),
             raft,
-            wal_writer: WalWriter::new(self.wal, self.dir.snaps(), settings),
+            wal_writer: WalWriter::new(self.wal, self.dir.snaps(), Arc::clone(&shared), settings),
             apply,
             backend: Backend::new(self.committer, self.dir, Arc::clone(&shared), settings),
             shared,
@@ -267,7 +270,6 @@ fn open_db(
             return Ok(committer);
         }
         (DbSource::Received(_), _old_and_still_locked) => {
-            checksums::keep_if_diverged(dir, snapshot_index)?;
             snaps.install_db(snapshot_index)?;
             Committer::open(dir.disk().clone(), &snaps.db_path())?
         }
