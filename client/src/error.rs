@@ -18,7 +18,8 @@ pub enum Error {
     /// A setting or an argument cannot be used. Nothing was sent.
     #[error("{0}")]
     Invalid(String),
-    /// No member could be reached in time, for the reason given. Nothing was changed.
+    /// No member could be reached in time, or none would take the call, for the reason given. Nothing was
+    /// changed.
     #[error("{0}")]
     Unreachable(String),
     /// The request was sent, and no answer came in time.

@@ -21,7 +21,9 @@
 //!
 //! # When members fail
 //!
-//! A [`Client`] keeps a connection to each endpoint, and spreads calls over those that are up.
+//! A [`Client`] keeps a connection to each endpoint, and spreads calls over those that are up. A fenced
+//! member gets calls only while no other serves. It gives its status, and any call that it refuses is sent
+//! again.
 //!
 //! | | After a lost connection or leader |
 //! |---|---|

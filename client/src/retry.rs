@@ -1,6 +1,6 @@
 //! Decides when a call is sent again. A call that is safe to repeat is retried after any transient error. Any
-//! other call is retried only if it cannot have been applied: it was never sent, or it was refused by a
-//! learner or because of its token.
+//! other call is retried only if it cannot have been applied: it was never sent, its stream was refused,
+//! or it was refused by a learner or because of its token.
 
 use std::sync::Arc;
 
@@ -45,7 +45,8 @@ impl Client {
                     },
                     Err(error) => error,
                 };
-                let is_safe_to_repeat = repeat == Repeat::Freely || !is_in_flight;
+                let has_done_nothing = !is_in_flight || matches!(error, Error::Unreachable(_));
+                let is_safe_to_repeat = repeat == Repeat::Freely || has_done_nothing;
                 let may_repeat = self.count_failure(&error, is_safe_to_repeat, &mut counts);
                 if !may_repeat {
                     return Err(error);

@@ -1,5 +1,5 @@
 //! Opens one HTTP/2 connection to a member, over TCP, a Unix socket or a custom dialer, with TLS if the
-//! endpoint asks for it. A connection counts as open only once the member has answered a request on it.
+//! endpoint asks for it. A connection counts as open only once the member has answered a health check on it.
 
 use std::io;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::{Request, Uri};
+use http_body_util::{BodyExt, Limited};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use retcd_tls::Connector;
@@ -16,6 +17,7 @@ use tokio::task::JoinHandle;
 use tonic::body::Body;
 
 use super::endpoint::ParsedEndpoint;
+use crate::backoff::Backoff;
 use crate::error::root_cause;
 use crate::{Error, Result, Tls};
 
@@ -23,6 +25,10 @@ use crate::{Error, Result, Tls};
 /// window of the connection.
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
+/// The body of a health check's response whose status is NOT_SERVING, with gRPC's five bytes of framing.
+const NOT_SERVING: &[u8] = b"\0\0\0\0\x02\x08\x02";
+/// A longer response to a health check is not read to its end.
+const HEALTH_BYTES_MAX: usize = 1024;
 
 pub trait ClientDuplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> ClientDuplex for S {}
@@ -56,6 +62,8 @@ pub struct MemberRoute {
 pub struct Http2Connection {
     pub sender: SendRequest<Body>,
     pub closed: JoinHandle<hyper::Result<()>>,
+    /// False if the member has said that it serves no clients for now, as a fenced one does.
+    pub is_serving: bool,
 }
 
 impl MemberRoute {
@@ -87,6 +95,17 @@ impl MemberRoute {
         *request.uri_mut() = uri.path_and_query(path).build().expect("each part is from a valid URI");
     }
 
+    /// Repeats the health check until the member serves clients again.
+    pub async fn wait_until_serving(&self, mut sender: SendRequest<Body>) {
+        let mut backoff = Backoff::new();
+        loop {
+            backoff.pause().await;
+            if matches!(self.check_health(&mut sender).await, Ok(true)) {
+                return;
+            }
+        }
+    }
+
     async fn handshake(&self) -> Result<Http2Connection, BoxError> {
         let mut io = self.open().await?;
         if let Some(connector) = &self.connector {
@@ -110,12 +129,23 @@ impl MemberRoute {
 
         // A port accepts connections before its member serves them, and after the member has hung. So a
         // health check is sent, and any response shows that the member is up.
-        let probe = Request::post("/grpc.health.v1.Health/Check").header("content-type", "application/grpc");
+        let is_serving = self.check_health(&mut sender).await.map_err(explain)?;
+        Ok(Http2Connection { sender, closed, is_serving })
+    }
+
+    /// Returns whether the member serves clients. Any response but NOT_SERVING counts as a yes, since
+    /// learners and some proxies refuse the check.
+    async fn check_health(&self, sender: &mut SendRequest<Body>) -> hyper::Result<bool> {
+        let check = Request::post("/grpc.health.v1.Health/Check").header("content-type", "application/grpc");
         let empty_message = String::from("\0\0\0\0\0");
-        let mut probe = probe.header("te", "trailers").body(Body::new(empty_message))?;
-        self.address(&mut probe);
-        sender.send_request(probe).await.map_err(explain)?;
-        Ok(Http2Connection { sender, closed })
+        let check = check.header("te", "trailers").body(Body::new(empty_message));
+        let mut check = check.expect("the path and the headers are valid");
+        self.address(&mut check);
+        let response = sender.send_request(check).await?;
+        let Ok(body) = Limited::new(response.into_body(), HEALTH_BYTES_MAX).collect().await else {
+            return Ok(true);
+        };
+        Ok(body.to_bytes() != NOT_SERVING)
     }
 
     async fn open(&self) -> io::Result<ClientIo> {

@@ -1,6 +1,10 @@
 //! Keeps one connection to each endpoint, and sends requests round robin over those that are up. A task for
 //! each endpoint reconnects with backoff. A request moves to another connection only if it was never sent.
+//!
+//! A member that says that it serves no clients is passed over while any other does. If none does, it gets
+//! the requests, since a fenced member still gives its status.
 
+use std::error::Error as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
@@ -38,8 +42,14 @@ struct PoolState {
 struct EndpointSlot {
     route: Arc<MemberRoute>,
     /// The connection, or why there is none.
-    state: Arc<Mutex<Result<SendRequest<Body>, String>>>,
+    state: Arc<Mutex<Result<OpenConnection, String>>>,
     _reconnect_task: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone)]
+struct OpenConnection {
+    sender: SendRequest<Body>,
+    is_serving: bool,
 }
 
 impl Pool {
@@ -95,7 +105,7 @@ impl Pool {
     }
 
     pub async fn wait_for_any(&self) {
-        self.wait_for(|slots| slots.iter().find_map(|slot| slot.sender())).await;
+        self.wait_for(|slots| slots.iter().find_map(|slot| slot.connection())).await;
     }
 
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>> {
@@ -106,7 +116,7 @@ impl Pool {
                 Ok(response) => return Ok(response.map(Body::new)),
                 Err(mut failure) => match failure.take_message() {
                     Some(unsent) => request = unsent,
-                    None => return Err(Error::Disconnected(root_cause(&failure.into_error()))),
+                    None => return Err(error_after_sending(&route, &failure.into_error())),
                 },
             }
             tokio::task::yield_now().await;
@@ -114,10 +124,14 @@ impl Pool {
     }
 
     fn next_in_turn(&self, slots: &[Arc<EndpointSlot>]) -> Option<(Arc<MemberRoute>, SendRequest<Body>)> {
-        let mut up: Vec<_> = slots.iter().filter_map(|slot| Some((&slot.route, slot.sender()?))).collect();
+        let mut up: Vec<_> =
+            slots.iter().filter_map(|slot| Some((&slot.route, slot.connection()?))).collect();
+        if up.iter().any(|(_, connection)| connection.is_serving) {
+            up.retain(|(_, connection)| connection.is_serving);
+        }
         let turn = self.0.turn.fetch_add(1, Ordering::Relaxed).checked_rem(up.len())?;
-        let (route, sender) = up.swap_remove(turn);
-        Some((Arc::clone(route), sender))
+        let (route, connection) = up.swap_remove(turn);
+        Some((Arc::clone(route), connection.sender))
     }
 
     /// Waits until `find` returns something, calling it again whenever a connection opens or the endpoints
@@ -144,11 +158,8 @@ impl Pool {
             let mut backoff = Backoff::new();
             loop {
                 let failure = match task_route.connect().await {
-                    Ok(Http2Connection { sender, closed }) => {
-                        tracing::debug!(endpoint = task_route.endpoint.text, "connected");
-                        *task_state.lock() = Ok(sender);
-                        connected.notify_waiters();
-                        _ = closed.await;
+                    Ok(connection) => {
+                        offer_until_closed(&task_route, connection, &task_state, &connected).await;
                         backoff = Backoff::new();
                         format!("lost the connection to {}", task_route.endpoint.text)
                     }
@@ -164,9 +175,49 @@ impl Pool {
 }
 
 impl EndpointSlot {
-    fn sender(&self) -> Option<SendRequest<Body>> {
-        self.state.lock().as_ref().ok().filter(|sender| !sender.is_closed()).cloned()
+    fn connection(&self) -> Option<OpenConnection> {
+        self.state.lock().as_ref().ok().filter(|connection| !connection.sender.is_closed()).cloned()
     }
+}
+
+/// Puts a new connection in its slot's `state`, and returns once it has closed. A member ends its connections
+/// when it is fenced, so one that serves need not be asked again.
+async fn offer_until_closed(
+    route: &MemberRoute,
+    connection: Http2Connection,
+    state: &Mutex<Result<OpenConnection, String>>,
+    connected: &Notify,
+) {
+    let Http2Connection { sender, mut closed, is_serving } = connection;
+    tracing::debug!(endpoint = route.endpoint.text, is_serving, "connected");
+    *state.lock() = Ok(OpenConnection { sender: sender.clone(), is_serving });
+    connected.notify_waiters();
+    if !is_serving {
+        let serves_again = route.wait_until_serving(sender.clone());
+        tokio::select! {
+            _ = &mut closed => return,
+            () = serves_again => {}
+        }
+        *state.lock() = Ok(OpenConnection { sender, is_serving: true });
+    }
+    _ = closed.await;
+}
+
+/// The error for a request that was sent and got no response. HTTP/2 guarantees that a server has done
+/// nothing for a stream that it has refused.
+fn error_after_sending(route: &MemberRoute, failure: &hyper::Error) -> Error {
+    let http2_error = failure.source().and_then(|source| source.downcast_ref::<h2::Error>());
+    let is_refused = http2_error.is_some_and(|error| {
+        error.is_reset() && error.is_remote() && error.reason() == Some(h2::Reason::REFUSED_STREAM)
+    });
+    if !is_refused {
+        return Error::Disconnected(root_cause(failure));
+    }
+    Error::Unreachable(format!(
+        "{} has refused the call, as a member does that is fenced, damaged or overloaded; `retcdctl doctor` \
+         says which",
+        route.endpoint.text
+    ))
 }
 
 /// The pool is a service of its own for the login call, which must not wait for a token as calls through
