@@ -2,6 +2,7 @@
 
 mod any_server;
 mod embedded;
+mod fenced;
 
 fn server() -> std::path::PathBuf {
     retcd_testkit::program("retcd")

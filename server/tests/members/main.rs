@@ -8,6 +8,8 @@ mod catching_up;
 mod failover;
 mod faults;
 mod hash_checks;
+mod healing;
+mod healing_trials;
 mod leases;
 mod membership;
 mod replacing;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::stream;
 use retcd_formats::etcdserverpb::{
     AuthenticateRequest, CompactionRequest, LeaseKeepAliveRequest, RangeRequest, RangeResponse,
+    SnapshotRequest,
 };
 use retcd_rpc::auth_client::AuthClient;
 use retcd_rpc::cluster_client::ClusterClient;
@@ -126,6 +127,18 @@ impl Client {
             let answer =
                 answers.get_mut().message().await?.ok_or_else(|| Status::unavailable("no answer"))?;
             Ok(Response::new(answer.ttl))
+        })
+    }
+
+    /// Fetches a whole backup, with its SHA-256.
+    pub fn backup(&self, patience: Duration) -> Result<Vec<u8>, Status> {
+        self.attempt(patience, async {
+            let mut pieces = self.maintenance().snapshot(SnapshotRequest {}).await?.into_inner();
+            let mut backup = Vec::new();
+            while let Some(piece) = pieces.message().await? {
+                backup.extend_from_slice(&piece.blob);
+            }
+            Ok(Response::new(backup))
         })
     }
 

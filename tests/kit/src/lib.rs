@@ -5,6 +5,7 @@
 //! retcd_testkit::for_seeds(3, |rng| assert!(rng.u8(..10) < 10));
 //! ```
 
+mod damage;
 mod dns;
 mod fixture;
 pub mod http;

@@ -211,8 +211,21 @@ impl Member {
     }
 
     pub fn is_healthy(&self) -> bool {
-        let port = self.https.as_ref().map_or(&self.client, |https| &https.metrics);
-        matches!(http_get(port.address(), "/health"), Ok((200, _)))
+        matches!(http_get(self.plain_http_address(), "/health"), Ok((200, _)))
+    }
+
+    /// The value of one series, such as `name{label="a"}`. It is `None` if the member does not answer, or has
+    /// no such series.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let (_, text) = http_get(self.plain_http_address(), "/metrics").ok()?;
+        text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    #[track_caller]
+    pub fn wait_for_metric(&self, series: &str, value: f64) {
+        wait_until(&format!("{} has {series} {value}", self.name), || {
+            (self.metric(series) == Some(value)).then_some(())
+        });
     }
 
     /// Waits until the running process has logged `text`.
@@ -268,6 +281,11 @@ impl Member {
     /// All that the latest process has printed.
     pub fn log(&self) -> String {
         self.logs.last().map_or_else(String::new, |path| read_log(path))
+    }
+
+    /// Where health and metrics are served without TLS.
+    fn plain_http_address(&self) -> SocketAddr {
+        self.https.as_ref().map_or(&self.client, |https| &https.metrics).address()
     }
 
     fn url(&self, port: &Port) -> String {

@@ -2,6 +2,7 @@
 //! index. Only the functions that name etcd or etcdctl need `tests/peers/install`, so the tests that need
 //! only Rust use this harness too.
 
+mod damage;
 mod fault;
 mod links;
 
@@ -14,6 +15,7 @@ use retcd_formats::authpb::Permission;
 use retcd_formats::etcdserverpb::*;
 use retcd_testkit::{Member, command, http_get, peer, program, wait_until};
 
+pub use self::damage::{JEWEL, LAST_FILLER, PRECIOUS, SPOILT, jewel_and_fillers, txn_on_jewel};
 pub use self::fault::MemberFault;
 pub use self::links::Links;
 use crate::Client;
@@ -193,7 +195,8 @@ impl Cluster {
         revisions.into_iter().max().unwrap()
     }
 
-    /// Makes one more write, and checks that these members have the same hash at its revision.
+    /// Makes one more write, and checks that these members have the same hash at its revision. None may have
+    /// come by it through healing from a divergence, unless the test has taken the evidence of that away.
     #[track_caller]
     pub fn assert_equal_hashes(&self, members: &[usize]) {
         let revision = self.write(members[0], 1);
@@ -206,6 +209,10 @@ impl Cluster {
         };
         let hashes: Vec<_> = members.iter().map(hash).collect();
         assert!(hashes.iter().all(|hash| *hash == hashes[0]), "at revision {revision}: {hashes:?}");
+        for &n in members {
+            let kept = self[n].kept_dbs();
+            assert!(!kept.iter().any(|name| name.starts_with("db.diverged-")), "member {n} keeps {kept:?}");
+        }
     }
 
     /// Waits until member `n` reports these minor versions for itself and for the cluster.

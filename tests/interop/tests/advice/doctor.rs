@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::check;
 use crate::operator::*;
-use retcd_interop::cluster::{Cluster, RETCD, put, server};
+use retcd_interop::cluster::{Cluster, JEWEL, PRECIOUS, RETCD, SPOILT, put, server};
 
 scenarios! {
     DoctorRemedy;
@@ -31,6 +31,9 @@ scenarios! {
     a_slow_member: Relieve;
     a_slow_disk: MoveToFasterDisk;
     a_lost_page: CheckFiles;
+    a_member_that_is_healing: AwaitHealing;
+    a_member_that_cannot_heal: UnblockHealing;
+    a_member_that_has_healed: ReviewHealing;
     a_certificate_near_its_end: RenewCertificate;
 }
 
@@ -442,12 +445,95 @@ fn a_lost_page() {
     cluster[0].stop();
     let dir = cluster[0].data_dir().to_str().unwrap();
     shell(&cluster[0], &case.printed.command("retcdutl check", &[("DATA-DIR", dir)])).exits(1);
-    check::advice_on(&cluster[0], "db-page", retcd_repair::Remedy::Repair)
+    check::advice_on(&cluster[0], "db-checksum", retcd_repair::Remedy::Repair)
         .rewrite(&cluster[0], "retcdutl repair");
     cluster.start(0, RETCD, &[]);
     cluster[0].wait_for_log("finished scrub");
     case.is_cured(&cluster[0]);
     shell(&cluster[0], "retcdctl get key10").says("vvv");
+}
+
+/// Deletes the dbs that a healed member keeps, as the last sentence of the remedy says.
+fn delete_evidence(member: &Member) {
+    shell(member, "rm -f data/member/snap/db.damaged-* data/member/snap/db.diverged-*").exits(0);
+}
+
+fn a_member_that_is_healing() {
+    let cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.make_leader(0);
+    cluster.store_jewel();
+    cluster.damage_jewel(2);
+    // The fetched db cannot be synced, so the first attempt lasts for as long as the stall.
+    let stall = Stall::of(&cluster[2], 2 * PATIENCE);
+    cluster.meet_damage(2);
+    let quick = "retcdctl doctor --command-timeout 1s";
+    let case = Case::printed_by(&cluster[0], quick, "healing", DoctorRemedy::AwaitHealing);
+    assert!(case.printed.0.starts_with("leave m2 running"));
+    drop(stall);
+
+    let again = case.printed.command(DOCTOR, &[]);
+    Case::printed_by(&cluster[0], &again, "healing", DoctorRemedy::ReviewHealing);
+    delete_evidence(&cluster[2]);
+    case.is_cured_for(&cluster[0], &again);
+    shell(&cluster[2], &format!("retcdctl get {JEWEL}")).says(PRECIOUS);
+}
+
+/// Restarts member 2 with its healing off, and has it fenced.
+fn block_healing(cluster: &mut Cluster) -> Case {
+    cluster.swap(2, RETCD, &["--self-heal=false"]);
+    cluster.make_leader(0);
+    cluster.damage_jewel(2);
+    cluster.stall_apply(2, 0);
+    Case::of(&cluster[0], "healing", DoctorRemedy::UnblockHealing)
+}
+
+fn a_member_that_cannot_heal() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.store_jewel();
+    let case = block_healing(&mut cluster);
+    shell(&cluster[2], DOCTOR).exits(1).says("m2 is fenced").says("It cannot heal: --self-heal is off");
+    cluster.swap(2, RETCD, &[]);
+    delete_evidence(&cluster[2]);
+    case.is_cured(&cluster[0]);
+
+    // This time the obstacle stays.
+    let case = block_healing(&mut cluster);
+    cluster[2].stop();
+    let dir = cluster[2].data_dir().to_str().unwrap();
+    let check = case.printed.command("retcdutl check", &[("DATA-DIR", dir)]);
+    shell(&cluster[2], &check).exits(1).says("retcd will start, fenced");
+    let replaced = change_members(&cluster[0], &case.printed.command("retcdctl member replace", &[]));
+    move_aside(&cluster[2]);
+    let listed = replaced.out.lines().find_map(|line| line.strip_prefix("ETCD_INITIAL_CLUSTER=")).unwrap();
+    let initial_cluster = format!("--initial-cluster={}", listed.trim_matches('"'));
+    cluster[2].spawn(&server(RETCD), &[&initial_cluster, "--initial-cluster-state=existing"]);
+    let promote =
+        replaced.said.lines().find_map(|line| line.split_once("To give it a vote, run: ")).unwrap().1;
+    change_members(&cluster[0], promote);
+    cluster[2].wait_ready();
+    case.is_cured(&cluster[0]);
+    cluster.assert_equal_hashes(&[0, 1, 2]);
+}
+
+fn a_member_that_has_healed() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &[]);
+    cluster.store_jewel();
+    cluster.flush(2);
+    cluster[2].stop();
+    cluster[2].alter_db(PRECIOUS, SPOILT);
+    cluster[2].delete_checksums();
+    cluster[2].spawn(&server(RETCD), &[]);
+    cluster[2].wait_for_metric("retcd_heals_total", 1.0);
+    let case = Case::of(&cluster[0], "healing", DoctorRemedy::ReviewHealing);
+
+    shell(&cluster[0], "retcdctl snapshot save backup.db").exits(0);
+    let backup = cluster[0].scratch().join("backup.db");
+    let diff = case.printed.command("retcdutl diff", &[]);
+    shell(&cluster[2], &format!("{diff} data/member/snap/db.diverged-* {}", backup.display()))
+        .exits(1)
+        .says(JEWEL);
+    delete_evidence(&cluster[2]);
+    case.is_cured(&cluster[0]);
 }
 
 fn a_certificate_near_its_end() {

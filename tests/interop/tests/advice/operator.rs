@@ -241,17 +241,14 @@ pub fn places_of(path: &Path, text: &str) -> Vec<u64> {
     windows.filter(|(window, _)| *window == text.as_bytes()).map(|(_, at)| at).collect()
 }
 
-/// Writes the value `precious`, and then alters it in the db of member `n`. Only a comparison of hashes, or
-/// with the log, can detect that.
+/// Writes the value `precious`, and then alters it in the db of member `n`, which is kept from healing. Its
+/// checksums are deleted, so only a comparison of hashes, or with the log, can detect that.
 pub fn spoil(cluster: &mut Cluster, n: usize) {
     cluster.ctl(n, "put k precious").unwrap();
     cluster[n].stop();
-    let places = places_of(&cluster[n].db(), "precious");
-    assert!(!places.is_empty(), "the db does not hold the value");
-    for at in places {
-        overwrite(&cluster[n].db(), at, b"spoilt!!");
-    }
-    start_despite_alarms(&mut cluster[n], RETCD, &[]);
+    cluster[n].alter_db("precious", "spoilt!!");
+    cluster[n].delete_checksums();
+    start_despite_alarms(&mut cluster[n], RETCD, &["--self-heal=false"]);
 }
 
 /// Sets or deletes one row in the db of a stopped member.

@@ -45,7 +45,7 @@ fn the_doctor_follows_a_mixed_cluster_from_health_to_the_loss_of_its_quorum() {
 
     cluster[2].stop();
     assert_finds(&cluster, &["warn quorum: 2 of 3", "does not answer"]);
-    corrupt(&cluster, 2);
+    corrupt(&mut cluster, 2);
     cluster.start(2, RETCD, &["--feature-gates=LeaseCheckpoint=true", "--quota-backend-bytes=9000"]);
     assert_finds(
         &cluster,
@@ -98,7 +98,7 @@ fn a_divergence_is_reported_by_default_and_stops_nothing() {
     cluster.ctl(2, "put k precious").unwrap();
     cluster.make_leader(0);
     cluster[2].stop();
-    corrupt(&cluster, 2);
+    corrupt(&mut cluster, 2);
     cluster.start(2, "3.7", &[]);
     cluster.ctl(0, "compact 2").unwrap();
     cluster[0].wait_for_log("found hash mismatch");

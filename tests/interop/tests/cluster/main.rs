@@ -4,6 +4,7 @@
 mod bad_peers;
 mod catching_up;
 mod doctor;
+mod healing;
 mod idle_leases;
 mod linearizable;
 mod procedures;

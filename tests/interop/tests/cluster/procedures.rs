@@ -1,7 +1,5 @@
 //! The operator's procedures from etcd's manual, typed into real etcdctl and etcdutl.
 
-use std::os::unix::fs::FileExt;
-
 use retcd_interop::cluster::{Cluster, RETCD, outcome_of, server};
 use retcd_interop::{Process, output_of};
 use retcd_testkit::{Port, command, peer, wait_until};
@@ -182,16 +180,13 @@ fn restore_three_members_from_a_backup() {
     cluster.ctl(0, "defrag --cluster").unwrap();
 }
 
-/// Alters a stored value of a stopped member, which only hashes can find.
-pub fn corrupt(cluster: &Cluster, n: usize) {
-    let bytes = std::fs::read(cluster[n].db()).unwrap();
-    let db = std::fs::File::options().write(true).open(cluster[n].db()).unwrap();
-    let places = bytes.windows(8).enumerate().filter(|(_, window)| window == b"precious");
-    let offsets: Vec<u64> = places.map(|(at, _)| at as u64).collect();
-    assert!(!offsets.is_empty(), "the value is not in the db");
-    for offset in offsets {
-        db.write_all_at(b"spoilt!!", offset).unwrap();
-    }
+/// Alters a stored value of a stopped member so that only hashes can find it, and keeps retcd from healing
+/// that.
+pub fn corrupt(cluster: &mut Cluster, n: usize) {
+    cluster[n].alter_db("precious", "spoilt!!");
+    cluster[n].delete_checksums();
+    // Unlike the flag, the variable does not keep etcd from starting.
+    cluster[n].set_variable("RETCD_SELF_HEAL", "false");
 }
 
 #[test]
@@ -207,7 +202,7 @@ fn each_hash_check_finds_a_corrupt_member() {
             cluster.assert_equal_hashes(&[0, 1, 2]);
             let id = cluster.id(2);
             cluster[2].stop();
-            corrupt(&cluster, 2);
+            corrupt(&mut cluster, 2);
             cluster[2].spawn(&server(spoilt), &["--feature-gates=InitialCorruptCheck=true"]);
             assert!(!cluster[2].wait_exit().success());
             assert!(cluster[2].log().contains("found data inconsistency with peers"));

@@ -150,6 +150,8 @@ impl Mixed {
         let mut flags = Vec::from(FLAGS.map(String::from));
         if program == RETCD {
             flags.push(format!("--etcd-version={}", &release[..3]));
+            // Healing would hide the very differences that these tests look for.
+            flags.push("--self-heal=false".to_owned());
             // etcd 3.5 has no such flag, and retcd must not let in what it refuses.
             if release.starts_with("3.5") {
                 flags.push("--max-learners=2".to_owned());
