@@ -71,7 +71,7 @@ fn open_direct(original: &fs::File) -> io::Result<fs::File> {
 impl ReadWindow {
     /// The bytes from `offset` to the end of the window, which is moved there if need be. They are empty at
     /// the end of the file.
-    fn bytes_at(&mut self, file: &fs::File, offset: u64) -> io::Result<&[u8]> {
+    fn bytes_at(&mut self, file: &impl FileExt, offset: u64) -> io::Result<&[u8]> {
         let start = self.buffer.as_ptr().align_offset(ALIGNMENT_BYTES);
         let buffer = &mut self.buffer[start..start + WINDOW_BYTES];
         if !(self.offset..self.offset + self.len as u64).contains(&offset) {
@@ -79,7 +79,15 @@ impl ReadWindow {
             self.offset = offset - offset % WINDOW_BYTES as u64;
             // The window stays empty if the read fails.
             self.len = 0;
-            self.len = file.read_at(buffer, self.offset)?;
+            match file.read_at(buffer, self.offset) {
+                Ok(len) if offset < self.offset + len as u64 => self.len = len,
+                // One bad sector fails or shortens the read of the whole window. Only the block that is
+                // wanted is read then, so that the sound ones around that sector do not look damaged.
+                _ => {
+                    self.offset = offset - offset % ALIGNMENT_BYTES as u64;
+                    self.len = file.read_at(&mut buffer[..ALIGNMENT_BYTES], self.offset)?;
+                }
+            }
         }
         Ok(buffer.get((offset - self.offset) as usize..self.len).unwrap_or_default())
     }
@@ -166,5 +174,36 @@ mod tests {
         }
         let stopped = Uncached::reopen(&*original, || Err(io::Error::other("enough"))).unwrap();
         assert!(stopped.read_at(&mut [0], 0).is_err());
+    }
+
+    /// Each byte is the number of its block. A read that includes the byte at this offset fails.
+    struct BadSector(u64);
+
+    impl FileExt for BadSector {
+        fn read_at(&self, buf: &mut [u8], offset: u64) -> io::Result<usize> {
+            if (offset..offset + buf.len() as u64).contains(&self.0) {
+                return Err(io::Error::from_raw_os_error(libc::EIO));
+            }
+            for (position, byte) in (offset..).zip(buf.iter_mut()) {
+                *byte = (position / ALIGNMENT_BYTES as u64) as u8;
+            }
+            Ok(buf.len())
+        }
+
+        fn write_at(&self, _: &[u8], _: u64) -> io::Result<usize> {
+            Err(io::ErrorKind::ReadOnlyFilesystem.into())
+        }
+    }
+
+    #[test]
+    fn a_bad_sector_fails_only_the_reads_of_its_own_block() {
+        let offset_in = |block: u8| u64::from(block) * ALIGNMENT_BYTES as u64 + 512;
+        let file = BadSector(offset_in(5));
+        let buffer = vec![0; WINDOW_BYTES + ALIGNMENT_BYTES];
+        let mut window = ReadWindow { buffer, offset: 0, len: 0, before_read: Box::new(|| Ok(())) };
+        for block in 0..20 {
+            let first_byte = window.bytes_at(&file, offset_in(block)).map(|bytes| bytes[0]);
+            assert_eq!(first_byte.ok(), (block != 5).then_some(block));
+        }
     }
 }
