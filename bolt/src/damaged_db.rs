@@ -40,7 +40,7 @@ impl DamagedDb {
     pub fn commits(&self) -> [Result<(ReadTx, u64)>; 2] {
         [0, 1].map(|page| {
             let offset = page * u64::from(self.page_size);
-            let location = FileLocation { path: self.file.path(), page: PageId(page), offset };
+            let location = FileLocation { file: &*self.file, page: PageId(page), offset };
             let meta = file::meta_at(&*self.file, offset)?
                 .map_err(|flaw| location.corrupt(format_args!("the meta page {flaw}")))?;
             Ok((self.read(meta)?, meta.root.root.0))

@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use retcd_disk::{Access, Disk, File, Lock, OsDisk, parent_dir};
 
 use crate::checksums::OpenedCommit;
-use crate::store::{CommitSnapshot, file};
+use crate::store::{CommitSnapshot, RenamableFile, file};
 use crate::write::WriterState;
 use crate::{ChecksumFile, Error, Options, ReadTx, Result, Size, Source, WriteTx};
 
@@ -21,7 +21,7 @@ use crate::{ChecksumFile, Error, Options, ReadTx, Result, Size, Source, WriteTx}
 pub struct Db(Arc<DbInner>);
 
 struct DbInner {
-    file: Arc<dyn File>,
+    file: Arc<RenamableFile>,
     /// The newest commit. The mutex is held only to copy or replace the pointer, so a reader never waits for
     /// a commit.
     newest: Mutex<Arc<CommitSnapshot>>,
@@ -53,7 +53,7 @@ impl Db {
             Options { create: true, .. } => (Access::Create, Lock::Exclusive),
             _ => (Access::Write, Lock::Exclusive),
         };
-        let file: Arc<dyn File> = disk.open(path, access)?.into();
+        let file = Arc::new(RenamableFile::new(disk.open(path, access)?));
         if options.lock {
             file.try_lock(lock)?;
         }
@@ -128,9 +128,15 @@ impl Db {
         self.read().size()
     }
 
-    /// The path that the database was opened by.
+    /// The path that the database was opened by, or was last given by [`set_path`](Db::set_path).
     pub fn path(&self) -> &Path {
         self.0.file.path()
+    }
+
+    /// Tells the database that its file has been renamed to `path`. Errors name that path from now on, also
+    /// those of transactions that are already open. Nothing on the disk is changed.
+    pub fn set_path(&self, path: impl AsRef<Path>) {
+        self.0.file.set_path(path.as_ref());
     }
 
     /// Makes a commit visible to the read transactions that begin from now on.

@@ -69,7 +69,7 @@ fn inspection_options() -> Options {
 
 fn last_row_revision(reader: &DbReader) -> Result<Option<Revision>, StoreFault> {
     let Some(keys) = reader.keys() else { return Ok(None) };
-    let Some(last) = keys.cursor().last().map_err(|error| reader.fault(error))? else { return Ok(None) };
+    let Some(last) = keys.cursor().last()? else { return Ok(None) };
     Ok(Some(Row::stored(reader, last)?.main()))
 }
 

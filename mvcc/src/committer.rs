@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use retcd_bolt::{ChecksumFile, Checksums, Db, Options, PageChecksums, WriteTx};
+use retcd_bolt::{ChecksumFile, Checksums, Db, Error as BoltError, Options, PageChecksums, WriteTx};
 use retcd_disk::{Access, Disk, Flusher};
 use retcd_formats::schema::{self, EtcdBucket, FixedKey};
 use retcd_formats::{Revision, RowKey, RowRevision};
@@ -37,7 +37,6 @@ pub enum DefragmentationProgress {
 pub struct Committer {
     disk: Arc<dyn Disk>,
     db: Db,
-    path: PathBuf,
     /// Where the checksums are saved, or `None` while they are only in memory.
     checksums_path: Option<PathBuf>,
     committed: Arc<CommittedDb>,
@@ -60,7 +59,7 @@ impl Committer {
     /// are, and are kept in memory.
     pub fn open(disk: Arc<dyn Disk>, path: &Path) -> Result<Committer, StoreFault> {
         let db = Db::open_on(&*disk, path, options())?;
-        Committer::new(disk, db, path)
+        Committer::new(disk, db)
     }
 
     /// Like [`Committer::open`], but verifies the db against the checksums in the file at `checksums`, and
@@ -72,7 +71,7 @@ impl Committer {
     ) -> Result<Committer, StoreFault> {
         let file = ChecksumFile::on(Arc::clone(&disk), checksums);
         let db = Db::open_on(&*disk, path, options().checksums(Checksums::File(file)))?;
-        let mut committer = Committer::new(disk, db, path)?;
+        let mut committer = Committer::new(disk, db)?;
         committer.checksums_path = Some(checksums.to_owned());
         Ok(committer)
     }
@@ -84,16 +83,16 @@ impl Committer {
         create_buckets(&mut tx)?;
         tx.commit()?;
         disk.rename(&temporary_path(path), path)?;
+        db.set_path(path);
         disk.sync_dir(retcd_disk::parent_dir(path))?;
-        Committer::new(disk, db, path)
+        Committer::new(disk, db)
     }
 
-    fn new(disk: Arc<dyn Disk>, db: Db, path: &Path) -> Result<Committer, StoreFault> {
-        let committed = Arc::new(CommittedDb::read(DbReader::new(&db, path)?)?);
+    fn new(disk: Arc<dyn Disk>, db: Db) -> Result<Committer, StoreFault> {
+        let committed = Arc::new(CommittedDb::read(DbReader::new(&db)?)?);
         Ok(Committer {
             disk,
             db,
-            path: path.to_owned(),
             checksums_path: None,
             committed,
             staged: Vec::new(),
@@ -114,13 +113,13 @@ impl Committer {
     /// Durably renames this db over the one at `db`, which must be in the same directory. After an error it
     /// is not known which file a crash would leave, so nothing more may be committed.
     pub fn take_place_of(&mut self, db: &Path) -> Result<(), StoreFault> {
-        self.disk.rename(&self.path, db)?;
-        self.path = db.to_owned();
+        self.disk.rename(self.db.path(), db)?;
+        self.db.set_path(db);
         self.disk.sync_dir(retcd_disk::parent_dir(db))?;
         self.renew_reader()
     }
 
-    /// Makes `committed` read from the file that `db` and `path` stand for now, whose content is the same.
+    /// Makes `committed` read from `db` under the path that it has now. The content must be the same.
     fn renew_reader(&mut self) -> Result<(), StoreFault> {
         let compaction_hashes = self.committed.compaction_hashes.clone();
         self.committed = Arc::new(CommittedDb { reader: self.read()?, compaction_hashes, ..*self.committed });
@@ -133,7 +132,7 @@ impl Committer {
 
     /// Opens a separate read transaction on the last commit, such as a backup needs.
     pub fn read(&self) -> Result<DbReader, StoreFault> {
-        DbReader::new(&self.db, &self.path)
+        DbReader::new(&self.db)
     }
 
     /// Queues a batch for the next commit. Batches must come in order, from a store that was loaded from this
@@ -184,12 +183,17 @@ impl Committer {
         let has_job = self.compaction.is_some() || !self.waiting.is_empty();
         let may_compact = has_job && self.compaction_halt.is_none();
         let rows_max = if may_compact { compaction_rows_max } else { 0 };
-        let finished = match self.write_commit(rows_max).map_err(|fault| fault.in_db(&self.path)) {
+        let finished = match self.write_commit(rows_max) {
             // A commit merges the pages that deletions have left small with their neighbours, so damage that
             // shows only then may be the compaction's too. If it is the batches', the second attempt fails.
             Err(fault) if rows_max > 0 && fault.is_damage() => {
+                let retried = self.write_commit(0);
+                if matches!(retried, Err(StoreFault::Db(BoltError::Poisoned { .. }))) {
+                    // The first attempt got as far as saving the checksums of a damaged db, and could not.
+                    return Err(fault);
+                }
                 self.halt_compaction(fault);
-                self.write_commit(0).map_err(|fault| fault.in_db(&self.path))?
+                retried?
             }
             written => written?,
         };
@@ -261,7 +265,9 @@ impl Committer {
     /// Commits changes that come from no log entry. It closes the db, because a store that was loaded before
     /// would not know of them.
     pub fn amend(self, edits: &Edits) -> Result<(), StoreFault> {
-        commit_edits(&self.db, edits).map_err(|fault| fault.in_db(&self.path))
+        let mut tx = self.db.write()?;
+        write_edits(&mut tx, edits)?;
+        Ok(tx.commit()?)
     }
 
     /// Rewrites the db without its free pages, in one call. After the inner error the old db is still in use.
@@ -273,7 +279,7 @@ impl Committer {
                 DefragmentationProgress::UnderWay => {
                     // The flusher only saves time, so the copy goes on without one if the file does not open.
                     if flusher.is_none()
-                        && let Ok(file) = self.disk.open(&temporary_path(&self.path), Access::Read)
+                        && let Ok(file) = self.disk.open(&temporary_path(self.db.path()), Access::Read)
                     {
                         flusher = Some(Flusher::start(file));
                     }
@@ -304,7 +310,7 @@ impl Committer {
                 return Ok(DefragmentationProgress::Failed(fault));
             }
         };
-        self.disk.sync_dir(retcd_disk::parent_dir(&self.path))?;
+        self.disk.sync_dir(retcd_disk::parent_dir(self.db.path()))?;
         self.carry_checksums_over();
         self.renew_reader()?;
         // Every row has been copied from a page that was sound, so the damage has stayed in the old file.
@@ -331,19 +337,20 @@ impl Committer {
     pub fn abandon_defragmentation(&mut self) {
         self.copy = None;
         // If the file cannot be removed now, the next start or the next defragmentation removes it.
-        _ = self.disk.remove_file(&temporary_path(&self.path));
+        _ = self.disk.remove_file(&temporary_path(self.db.path()));
     }
 
     /// Copies one more piece. If that completes the copy, gives it the db's name and returns it.
     fn copy_and_rename(&mut self, piece: CopyPiece) -> Result<Option<Db>, StoreFault> {
         let copy = match &mut self.copy {
             Some(copy) => copy,
-            none => none.insert(PackedCopy::new(create_temporary(&*self.disk, &self.path)?)),
+            none => none.insert(PackedCopy::new(create_temporary(&*self.disk, self.db.path())?)),
         };
         if !copy.extend(&self.committed.reader, piece)? {
             return Ok(None);
         }
-        self.disk.rename(&temporary_path(&self.path), &self.path)?;
+        self.disk.rename(copy.db.path(), self.db.path())?;
+        copy.db.set_path(self.db.path());
         Ok(self.copy.take().map(|copy| copy.db))
     }
 
@@ -398,12 +405,6 @@ fn write_batches(tx: &mut WriteTx, batches: &[Batch]) -> Result<(), StoreFault> 
         set(tx, schema::TERM, &term.to_be_bytes())?;
     }
     Ok(())
-}
-
-fn commit_edits(db: &Db, edits: &Edits) -> Result<(), StoreFault> {
-    let mut tx = db.write()?;
-    write_edits(&mut tx, edits)?;
-    Ok(tx.commit()?)
 }
 
 fn write_edits(tx: &mut WriteTx, edits: &Edits) -> Result<(), StoreFault> {

@@ -1,5 +1,5 @@
 //! Reads etcd's buckets through one bolt read transaction. A row that does not parse is reported with its
-//! bucket and its position in the file, and every fault names the db by the path that it has now.
+//! bucket and its position in the file.
 
 use std::path::{Path, PathBuf};
 
@@ -22,17 +22,14 @@ pub struct DbReader {
 }
 
 impl DbReader {
-    /// `path` names the db in error messages. It differs from the path that `db` was opened with if the
-    /// file has been renamed since.
-    pub fn new(db: &Db, path: &Path) -> Result<DbReader, StoreFault> {
-        DbReader::of(db.read(), path)
+    pub fn new(db: &Db) -> Result<DbReader, StoreFault> {
+        DbReader::of(db.read(), db.path())
     }
 
+    /// `path` is that of the file which `tx` reads, for error messages.
     pub fn of(tx: ReadTx, path: &Path) -> Result<DbReader, StoreFault> {
-        let mut reader = DbReader { tx, path: path.to_owned(), keys: None };
-        let keys = reader.bucket(EtcdBucket::Key)?.map(|bucket| bucket.root_token());
-        reader.keys = keys;
-        Ok(reader)
+        let keys = tx.bucket(EtcdBucket::Key.name().as_bytes())?.map(|bucket| bucket.root_token());
+        Ok(DbReader { tx, path: path.to_owned(), keys })
     }
 
     pub fn path(&self) -> &Path {
@@ -59,7 +56,6 @@ impl DbReader {
         Some(format!("{}: {problem}", self.path.display()))
     }
 
-    /// An error from this transaction should go through [`DbReader::fault`], or it may name the wrong file.
     pub fn tx(&self) -> &ReadTx {
         &self.tx
     }
@@ -76,8 +72,7 @@ impl DbReader {
     pub fn has_foreign_buckets(&self) -> Result<bool, StoreFault> {
         let mut found = false;
         for entry in self.tx.root().iter() {
-            let entry = entry.map_err(|error| self.fault(error))?;
-            found = found || EtcdBucket::named(entry.key).is_none();
+            found = found || EtcdBucket::named(entry?.key).is_none();
         }
         Ok(found)
     }
@@ -88,7 +83,7 @@ impl DbReader {
         parse: impl FnOnce(&[u8]) -> Result<T, FormatError>,
     ) -> Result<Option<T>, StoreFault> {
         let Some(bucket) = self.bucket(slot.bucket)? else { return Ok(None) };
-        let Some(value) = bucket.get(slot.key).map_err(|error| self.fault(error))? else { return Ok(None) };
+        let Some(value) = bucket.get(slot.key)? else { return Ok(None) };
         let parsed = parse(value).map_err(|cause| self.bad_row(slot.bucket, slot.key, cause))?;
         Ok(Some(parsed))
     }
@@ -102,7 +97,7 @@ impl DbReader {
         let entries = self.bucket(bucket)?.into_iter().flat_map(|bucket| bucket.iter());
         entries
             .map(|entry| {
-                let entry = entry.map_err(|error| self.fault(error))?;
+                let entry = entry?;
                 parse(entry.key, entry.value).map_err(|cause| self.bad_row(bucket, entry.key, cause))
             })
             .collect()
@@ -110,10 +105,6 @@ impl DbReader {
 
     /// The answer to the Hash RPC: a hash of every bucket, including those that etcd does not create.
     pub fn hash(&self) -> Result<u32, StoreFault> {
-        self.hash_buckets().map_err(|error| self.fault(error))
-    }
-
-    fn hash_buckets(&self) -> Result<u32, retcd_bolt::Error> {
         let mut hasher = RowHasher::default();
         for name in self.tx.root().iter() {
             let name = name?.key;
@@ -132,7 +123,7 @@ impl DbReader {
     #[inline]
     pub(crate) fn encoded_row(&self, key: RowKey) -> Result<Option<&[u8]>, StoreFault> {
         let Some(keys) = self.keys() else { return Ok(None) };
-        keys.get_immutable(&key.encode()).map_err(|error| self.fault(error))
+        Ok(keys.get_immutable(&key.encode())?)
     }
 
     pub(crate) fn keys(&self) -> Option<retcd_bolt::Bucket<'_>> {
@@ -142,7 +133,7 @@ impl DbReader {
     /// The fault for an error from this reader's transaction.
     #[cold]
     pub fn fault(&self, error: retcd_bolt::Error) -> StoreFault {
-        StoreFault::from(error).in_db(&self.path)
+        StoreFault::Db(error)
     }
 
     /// The error for a row that does not parse.
@@ -157,7 +148,7 @@ impl DbReader {
     }
 
     fn bucket(&self, bucket: EtcdBucket) -> Result<Option<retcd_bolt::Bucket<'_>>, StoreFault> {
-        self.tx.bucket(bucket.name().as_bytes()).map_err(|error| self.fault(error))
+        Ok(self.tx.bucket(bucket.name().as_bytes())?)
     }
 }
 

@@ -6,7 +6,7 @@
 //!
 //! Each page of the original is verified as it is read, so damage never gets a fresh checksum in the copy.
 
-use retcd_bolt::{Db, Error, PageChecksums};
+use retcd_bolt::{Db, Error};
 use retcd_formats::RowKey;
 use retcd_formats::schema::EtcdBucket;
 
@@ -42,32 +42,18 @@ impl PackedCopy {
     /// Copies one more piece. Returns true once the copy equals `original` and is durable.
     pub fn extend(&mut self, original: &DbReader, piece: CopyPiece) -> Result<bool, StoreFault> {
         if let Some(rows) = original.keys() {
-            let has_all_rows = self.extend_rows(original, &rows, piece)?;
+            let has_all_rows = self.extend_rows(&rows, piece)?;
             if !has_all_rows {
                 return Ok(false);
             }
         }
         let is_small = |name: &[u8]| name != EtcdBucket::Key.name().as_bytes();
-        match original.tx().compact_some_into(&self.db, FILL_PERCENT, is_small) {
-            Ok(()) => Ok(true),
-            // The error's path does not tell the two files apart, since both may have been opened by the
-            // temporary name.
-            Err(error @ Error::Corrupt { .. }) if !self.has_damage() => Err(original.fault(error)),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn has_damage(&self) -> bool {
-        self.db.read().checksums().is_some_and(PageChecksums::has_damage)
+        original.tx().compact_some_into(&self.db, FILL_PERCENT, is_small)?;
+        Ok(true)
     }
 
     /// Copies one more piece of the `key` bucket. Returns true if it has reached the bucket's end.
-    fn extend_rows(
-        &mut self,
-        original: &DbReader,
-        rows: &retcd_bolt::Bucket<'_>,
-        piece: CopyPiece,
-    ) -> Result<bool, StoreFault> {
+    fn extend_rows(&mut self, rows: &retcd_bolt::Bucket<'_>, piece: CopyPiece) -> Result<bool, StoreFault> {
         let bytes_max = match piece {
             CopyPiece::Live { bytes } => bytes,
             CopyPiece::Offline => OFFLINE_PIECE_BYTES,
@@ -81,7 +67,7 @@ impl PackedCopy {
         let mut bytes = 0;
         let mut stopped_at = None;
         for entry in rows.iter_from(&self.next_key) {
-            let entry = entry.map_err(|error| original.fault(error))?;
+            let entry = entry?;
             if entry.is_bucket {
                 return Err(Error::IsBucket.into());
             }

@@ -1,7 +1,7 @@
 //! The store's errors. They separate a request that every member refuses alike from a fault of this member's
 //! db or disk, because apply goes on after the first and must stop at the second.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use retcd_bolt::Error as BoltError;
 use retcd_disk::DiskError;
@@ -60,22 +60,6 @@ impl StoreFault {
             StoreFault::BadRow { .. } | StoreFault::MissingRow { .. } | StoreFault::DamagedKey { .. } => true,
             StoreFault::Disk(_) | StoreFault::HistoryReplaced => false,
         }
-    }
-
-    /// Makes an error of bolt name the db by `db_path`. bolt knows only the name that the file was opened by,
-    /// and a db that was created, defragmented or received has been renamed since.
-    #[cold]
-    pub(crate) fn in_db(mut self, db_path: &Path) -> StoreFault {
-        if let StoreFault::Db(
-            BoltError::Corrupt { path, .. }
-            | BoltError::Poisoned { path }
-            | BoltError::ReadOnly { path }
-            | BoltError::Disk(DiskError::Io { path, .. }),
-        ) = &mut self
-        {
-            *path = db_path.to_owned();
-        }
-        self
     }
 
     /// Adds to damage the user's key whose row was being read. Any other fault is returned as it is.

@@ -17,10 +17,7 @@ pub(crate) fn load_index(
     threads: usize,
     mut attach: impl FnMut(&[u8], LeaseId),
 ) -> Result<Index, StoreFault> {
-    let cuts = match reader.keys() {
-        Some(keys) => keys.split_keys(threads).map_err(|error| reader.fault(error))?,
-        None => Vec::new(),
-    };
+    let cuts = reader.keys().map(|keys| keys.split_keys(threads)).transpose()?.unwrap_or_default();
     let starts = [&b""[..]].into_iter().chain(cuts.iter().copied());
     let ends = cuts.iter().copied().map(Some).chain([None]);
     let parts: Vec<SortedPart> = std::thread::scope(|scope| {
@@ -78,7 +75,7 @@ impl SortedPart {
             })?;
         } else {
             for entry in reader.keys().into_iter().flat_map(|keys| keys.iter_from(start)) {
-                let entry = entry.map_err(|error| reader.fault(error))?;
+                let entry = entry?;
                 if end.is_some_and(|end| entry.key >= end) {
                     break;
                 }

@@ -57,7 +57,7 @@ impl DbReader {
             Err(fault) => Err(WalkError::Visitor(E::from(fault))),
         });
         walked.map_err(|error| match error {
-            WalkError::Db(error) => E::from(self.fault(error)),
+            WalkError::Db(error) => E::from(StoreFault::Db(error)),
             WalkError::Visitor(error) => error,
         })
     }
@@ -76,8 +76,7 @@ pub(crate) fn stored_rows(
     let entries = reader.keys().into_iter().flat_map(move |keys| keys.iter_from(&start));
     let mut lowest = from;
     entries.map(move |entry| {
-        let entry = entry.map_err(|error| reader.fault(error))?;
-        let row = Row::stored(reader, entry)?;
+        let row = Row::stored(reader, entry?)?;
         if row.key.revision < lowest || row.main() > db.revision {
             return Err(out_of_order(reader, row.key));
         }

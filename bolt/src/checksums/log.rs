@@ -129,9 +129,13 @@ impl ChecksumLog {
     }
 
     /// The damage that the next open would miss, if the commit that has just failed to be saved took effect.
+    /// Its description includes that failure.
     pub fn damage_at_risk(&self) -> Option<Problem> {
-        self.checksums.save_error()?;
-        self.checksums.known_damage().into_iter().next()
+        let save_error = self.checksums.save_error()?;
+        let damage = self.checksums.known_damage().into_iter().next()?;
+        let what =
+            format!("{}, and the checksums that show this cannot be saved ({save_error})", damage.what);
+        Some(Problem { what, ..damage })
     }
 
     /// Writes a file whose base is the newest commit. It is synced even for an unsynced commit, so that a

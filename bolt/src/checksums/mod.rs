@@ -107,7 +107,7 @@ impl PageChecksums {
     }
 
     /// Why the last attempt to save the checksums failed, if it did. Pages are still verified, and the next
-    /// commit tries again.
+    /// commit tries again. Only a commit to a database with known damage fails for this.
     pub fn save_error(&self) -> Option<String> {
         self.save_error.lock().clone()
     }

@@ -115,7 +115,8 @@ fn read_log(file: &ChecksumFile, db_pages: u64) -> Result<DecodedLog, RebuildCau
     }
 }
 
-/// The commits of `log` that the database holds: all, all but the last, or none if the log does not know it.
+/// The commits of `log` that the database holds: all, all but the last one or two, or none if the log does
+/// not know it.
 fn commits_in_db<'a>(db: &dyn File, metas: &MetaPages, log: &'a DecodedLog) -> Result<&'a [CommitRecord]> {
     let recent_metas = log.recent_metas(&log.commits);
     if metas.other().is_ok_and(|other| !recent_metas.contains(&other)) {
@@ -124,14 +125,15 @@ fn commits_in_db<'a>(db: &dyn File, metas: &MetaPages, log: &'a DecodedLog) -> R
     // One meta is missing after a crash within a commit, or if it has gone bad. Both at once make two.
     let missing = recent_metas.iter().rev().take(3).position(|meta| *meta == metas.newest);
     let Some(missing) = missing else { return Ok(&[]) };
-    let (held, lacking_metas) = log.commits.split_at(log.commits.len().saturating_sub(missing));
-    // The pages of those commits were synced before their records. But they were free in the eyes of any other
-    // writer that has been here since, so they must all still match.
-    for commit in lacking_metas {
+    let first_without_meta = log.commits.len().saturating_sub(missing);
+    // The pages of those commits were synced before their records. But they were free in the eyes of any
+    // other writer that has been here since, so they must all still match.
+    for (position, commit) in log.commits.iter().enumerate().skip(first_without_meta) {
         for (id, checksum) in commit.checksums() {
             if !page_matches(db, &commit.meta, id, checksum)? {
-                // A later commit may have reused the pages of one that is two behind.
-                return Ok(if missing == 1 { held } else { &[] });
+                // If this goes back by two commits, the last may have reused pages. The earlier checksums
+                // then show that damage, which a rebuild would hide.
+                return Ok(&log.commits[..position]);
             }
         }
     }
@@ -162,6 +164,6 @@ fn meta_problem(db: &dyn File, metas: &MetaPages) -> Option<Problem> {
         Ok(_) => return None,
     };
     let page = metas.other_page();
-    let location = FileLocation { path: db.path(), page, offset: metas.newest.offset_of(page) };
+    let location = FileLocation { file: db, page, offset: metas.newest.offset_of(page) };
     Some(location.problem(format_args!("the meta page {flaw}")))
 }

@@ -45,17 +45,20 @@ pub(crate) fn decode<'a>(
 
 #[cfg(test)]
 mod tests {
+    use retcd_disk::{Access, Disk, SimDisk};
+
     use super::*;
 
     #[test]
     fn lists_on_both_sides_of_the_count_limit_round_trip() {
+        let file = SimDisk::new().open("/db".as_ref(), Access::Create).unwrap();
         for count in [0, 1, LONG - 1, LONG, LONG + 1] {
             let ids: Vec<_> = (0..count as u64).map(|id| PageId(id + 2)).collect();
             let run = PageRun { first: PageId(7), count: 129 };
             let mut bytes = Vec::new();
             encode(run, &ids, &mut bytes);
             assert_eq!(bytes.len(), encoded_bytes(count));
-            let location = FileLocation { path: "db".as_ref(), page: run.first, offset: 0 };
+            let location = FileLocation { file: &*file, page: run.first, offset: 0 };
             let (decoded_run, decoded) = decode(&bytes, location).unwrap();
             assert_eq!((decoded_run, decoded.collect()), (run, ids));
         }

@@ -9,9 +9,9 @@ mod node;
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::path::Path;
 
 use bytemuck::{Pod, Zeroable};
+use retcd_disk::File;
 
 pub(crate) use self::meta::Meta;
 pub(crate) use self::node::{ELEMENT_BYTES, ELEMENTS_MAX, Page, encode_branch, encode_leaf};
@@ -86,7 +86,8 @@ impl BucketHeader {
 /// Where some bytes came from, for error messages.
 #[derive(Clone, Copy)]
 pub(crate) struct FileLocation<'a> {
-    pub path: &'a Path,
+    /// The file is asked for its path only once there is an error to report.
+    pub file: &'a dyn File,
     pub page: PageId,
     pub offset: u64,
 }
@@ -99,7 +100,7 @@ impl FileLocation<'_> {
 
     #[cold]
     pub fn corrupt(self, what: impl Display) -> Error {
-        Error::Corrupt { path: self.path.to_owned(), problem: self.problem(what) }
+        Error::Corrupt { path: self.file.path().to_owned(), problem: self.problem(what) }
     }
 
     pub fn problem(self, what: impl Display) -> Problem {

@@ -36,7 +36,7 @@ impl MetaPages {
                 return Ok(MetaPages { newest: second, pages: [Err(flaw), Ok(second)] });
             }
         }
-        let start = FileLocation { path: file.path(), page: PageId(0), offset: 0 };
+        let start = FileLocation { file, page: PageId(0), offset: 0 };
         Err(match file.size()? {
             0 => start.corrupt("the file is empty"),
             _ => start.corrupt(format_args!("the first meta page {flaw}, and there is no valid second one")),
@@ -139,7 +139,7 @@ pub(crate) fn meta_at(file: &dyn File, offset: u64) -> Result<Result<Meta, &'sta
         Ok(len) => Ok(Meta::decode(&bytes[..len])),
         Err(error) if is_device_error(&error) => {
             let page = PageId(u64::from(offset > 0));
-            Err(FileLocation { path: file.path(), page, offset }.corrupt(UNREADABLE))
+            Err(FileLocation { file, page, offset }.corrupt(UNREADABLE))
         }
         Err(error) => Err(error.into()),
     }

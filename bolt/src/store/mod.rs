@@ -9,9 +9,9 @@ mod copies;
 pub(crate) mod file;
 mod map;
 mod pages;
+mod renamable;
 mod sigbus;
 
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -22,6 +22,7 @@ pub(crate) use self::file::MetaPages;
 use self::map::Map;
 pub(crate) use self::map::prefetch;
 pub(crate) use self::pages::Pages;
+pub(crate) use self::renamable::RenamableFile;
 use crate::page::{FileLocation, Meta, PageId};
 use crate::{Error, PageChecksums, Result, Source};
 
@@ -45,8 +46,6 @@ pub(crate) struct CommitSnapshot {
     pub checksums: Option<Arc<PageChecksums>>,
     /// Tells this snapshot from every other in the process. Never written to the file.
     pub serial: u64,
-    /// The file's path, kept here to spare every page access a virtual call.
-    path: Arc<Path>,
     map: Option<Arc<Map>>,
     copies: OnceLock<PageCopies>,
 }
@@ -64,8 +63,7 @@ impl CommitSnapshot {
             Source::Map => Map::covering(&*file, meta.offset_of(end), checksums.is_some())?.map(Arc::new),
             Source::Pread => None,
         };
-        let path = file.path().into();
-        Ok(CommitSnapshot::new(file, path, meta, end, map, checksums))
+        Ok(CommitSnapshot::new(file, meta, end, map, checksums))
     }
 
     /// Copies the pages that commits replace most often, for a reader that has not locked the file.
@@ -85,12 +83,11 @@ impl CommitSnapshot {
             }
             map => map.clone(),
         };
-        Ok(CommitSnapshot::new(self.file.clone(), self.path.clone(), meta, meta.high_water, map, checksums))
+        Ok(CommitSnapshot::new(self.file.clone(), meta, meta.high_water, map, checksums))
     }
 
     fn new(
         file: Arc<dyn File>,
-        path: Arc<Path>,
         meta: Meta,
         end: PageId,
         map: Option<Arc<Map>>,
@@ -104,7 +101,6 @@ impl CommitSnapshot {
             unreached: OnceLock::new(),
             checksums,
             serial: next_serial(),
-            path,
             map,
             copies: OnceLock::new(),
         }
@@ -117,7 +113,7 @@ impl CommitSnapshot {
 
     #[inline]
     pub fn location(&self, page: PageId) -> FileLocation<'_> {
-        FileLocation { path: &self.path, page, offset: self.meta.offset_of(page) }
+        FileLocation { file: &*self.file, page, offset: self.meta.offset_of(page) }
     }
 
     /// The error for a page in use that has failed verification. It also notes the page as known damage.

@@ -1,8 +1,10 @@
 //! What the documentation promises, case by case.
 
+use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use retcd_bolt::{DiskError, Error, KEY_BYTES_MAX, ReadTx, WriteTx};
+use retcd_disk::DiskFault;
 use retcd_testkit::for_seeds;
 
 use crate::model::Model;
@@ -238,4 +240,33 @@ fn a_reader_without_a_lock_outlasts_a_writer_that_appends() {
     let end = reader.bucket(b"meta").unwrap().unwrap().get(b"end").unwrap();
     assert_eq!(end, Some(&5000u32.to_be_bytes()[..]));
     assert_eq!(reader.bucket(b"log").unwrap().unwrap().stats().unwrap().keys, 5000);
+}
+
+#[test]
+fn every_error_names_the_path_that_was_last_set() {
+    let disk = SimDisk::new();
+    let db = open_sim(&disk, small_pages()).unwrap();
+    fill(&db, 0..100, &[1; 30]).unwrap();
+    let leaf = offset_of(&db, 0) / PAGE as u64;
+    disk.rot(DB.as_ref(), leaf * PAGE as u64, &[0; PAGE]);
+    let earlier_tx = db.read();
+    for path in ["/between", "/last"] {
+        disk.rename(db.path(), path.as_ref()).unwrap();
+        db.set_path(path);
+    }
+    assert_eq!(db.path(), Path::new("/last"));
+
+    let damage = values(&earlier_tx).unwrap_err();
+    assert!(matches!(damage, Error::Corrupt { .. }));
+    // Each attempt gets one change further. Once a sync has failed, the rest are refused.
+    let mut errors = vec![damage];
+    for changes in 0..20 {
+        disk.fail_after(changes, DiskFault::Error(ErrorKind::Other));
+        errors.push(fill(&db, 99..100, &[2; 30]).unwrap_err());
+    }
+    assert!(matches!(errors[1], Error::Disk(_)));
+    assert!(matches!(errors[20], Error::Poisoned { .. }));
+    for error in errors {
+        assert!(error.to_string().contains("/last"), "{error}");
+    }
 }

@@ -177,6 +177,62 @@ fn a_commit_without_its_meta_is_taken_only_while_its_pages_are_intact() {
     assert_eq!((origin(&db), round_of(&db)), (ChecksumOrigin::Loaded, 2));
 }
 
+/// Commits round 4, cuts the power after this many changes of round 5, and then zeroes the meta of round 4.
+/// Returns the disk, the page of that meta, and whether round 5 was committed.
+fn disk_with_a_bad_meta_after_a_cut(changes: u64) -> (SimDisk, u64, bool) {
+    let disk = disk_after(2);
+    let db = open_checked(&disk);
+    for round in 3..=4 {
+        commit_round(&db, round).unwrap();
+    }
+    let bad_page = db.read().id() % 2;
+    disk.fail_after(changes, DiskFault::PowerCut);
+    let is_committed = commit_round(&db, 5).is_ok();
+    drop(db);
+    disk.crash_losing_everything_unsynced();
+    disk.rot(DB.as_ref(), bad_page * PAGE as u64, &[0; PAGE]);
+    (disk, bad_page, is_committed)
+}
+
+#[test]
+fn a_bad_meta_and_a_power_cut_before_the_next_meta_lose_neither_commit() {
+    let mut rounds = Vec::new();
+    for changes in 0.. {
+        let (disk, bad_page, is_committed) = disk_with_a_bad_meta_after_a_cut(changes);
+        let db = open_checked(&disk);
+        assert_eq!((origin(&db), restored_page(&db)), (ChecksumOrigin::Loaded, Some(bad_page)));
+        rounds.push(round_of(&db));
+
+        commit_round(&db, 6).unwrap();
+        drop(db);
+        disk.crash_losing_everything_unsynced();
+        let db = open_checked(&disk);
+        assert_eq!((origin(&db), round_of(&db), restored_page(&db)), (ChecksumOrigin::Loaded, 6, None));
+        if is_committed {
+            break;
+        }
+    }
+    // The last two changes write and sync the meta. A cut at either leaves only the meta of round 3.
+    let (before_record, after_record) = rounds.split_at(rounds.len() - 3);
+    assert!(before_record.iter().all(|&round| round == 4), "{rounds:?}");
+    assert_eq!(after_record, [5, 5, 5]);
+}
+
+#[test]
+fn a_bad_page_in_one_of_two_commits_without_metas_causes_no_rebuild() {
+    let is_committed = |changes: &u64| disk_with_a_bad_meta_after_a_cut(*changes).2;
+    let all_changes = (0..100).find(is_committed).unwrap();
+    let (disk, ..) = disk_with_a_bad_meta_after_a_cut(all_changes - 2);
+    for round in [5, 4] {
+        let db = open_checked(&disk);
+        assert_eq!((origin(&db), round_of(&db)), (ChecksumOrigin::Loaded, round));
+        disk.rot(DB.as_ref(), offset_of(&db, 0), b"rot");
+    }
+    // Round 5 has reused pages of round 3, and only the checksums of round 3 are sure to show that.
+    let error = open_sim(&disk, checked(&disk)).unwrap_err().to_string();
+    assert!(error.contains("does not match its checksum"), "{error}");
+}
+
 #[test]
 fn a_damaged_or_missing_checksum_file_is_rebuilt() {
     let start = disk_after(3);
@@ -304,6 +360,43 @@ fn a_failed_save_fails_no_commit_and_the_next_tries_again() {
             let reopened = open_checked(&disk.fork());
             assert_eq!((origin(&reopened), round_of(&reopened)), (ChecksumOrigin::Loaded, 9));
         }
+    }
+    // A new file takes six changes, and an appended record two.
+    assert_eq!(failed_saves, 8);
+}
+
+#[test]
+fn a_failed_save_fails_a_commit_to_a_damaged_database_and_keeps_the_damage_known() {
+    let start = SimDisk::new();
+    fill(&open_checked(&start), 0..100, &[1; 30]).unwrap();
+    let mut failed_saves = 0;
+    for changes in 0..40 {
+        let disk = start.fork();
+        let db = open_checked(&disk);
+        let damaged = offset_of(&db, 0);
+        disk.rot(DB.as_ref(), damaged, b"rot");
+        assert!(values(&db.read()).is_err());
+
+        disk.fail_after(changes, DiskFault::Error(ErrorKind::StorageFull));
+        for byte in [2, 3] {
+            let id_before = db.read().id();
+            // The last key is far from the damage, so this commit does not meet it.
+            let committed = fill(&db, 99..100, &[byte; 30]);
+            let Some(save_error) = db.read().checksums().unwrap().save_error() else { continue };
+            failed_saves += 1;
+            let Err(Error::Corrupt { problem, .. }) = committed else { panic!("{committed:?}") };
+            assert_eq!(problem.page, damaged / PAGE as u64);
+            assert!(problem.what.contains(&save_error), "{problem}");
+            assert_eq!(db.read().id(), id_before);
+            assert!(matches!(db.write(), Err(Error::Poisoned { .. })));
+            break;
+        }
+        drop(db);
+        disk.heal();
+
+        assert!(matches!(open_sim(&disk, checked(&disk)), Err(Error::Corrupt { .. })));
+        disk.crash(changes);
+        assert!(matches!(open_sim(&disk, checked(&disk)), Err(Error::Corrupt { .. })));
     }
     // A new file takes six changes, and an appended record two.
     assert_eq!(failed_saves, 8);

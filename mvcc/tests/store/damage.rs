@@ -240,6 +240,18 @@ fn a_commit_that_needs_a_damaged_page_fails_and_leaves_the_db_readable() {
 }
 
 #[test]
+fn a_compacting_commit_that_cannot_save_the_checksums_of_a_damaged_db_fails_as_damage() {
+    let mut rig = about_to_compact();
+    // No file can be made below a file.
+    rig.committer.keep_checksums_in("/db/checksums".as_ref());
+    rot_value(&rig, 30);
+    assert!(rig.committer.read().unwrap().hash().unwrap_err().is_damage());
+    let fault = rig.committer.commit(1).unwrap_err();
+    assert!(fault.is_damage() && fault.to_string().contains("/db/checksums"), "{fault}");
+    assert!(rig.committer.compaction_halt().is_none());
+}
+
+#[test]
 fn a_failed_write_is_not_damage_and_halts_nothing() {
     let mut rig = about_to_compact();
     rig.disk.fail_after(0, DiskFault::Error(std::io::ErrorKind::StorageFull));
