@@ -39,7 +39,14 @@ impl ReadTx {
             walk.bucket(bucket.root, |at| copier.copy(&path, &bucket, at, &mut nested))?;
             waiting.extend(nested.into_iter().rev());
         }
+        self.require_no_read_error()?;
         copier.commit()
+    }
+
+    /// Fails if a read error has left zeros in this transaction's map. That can happen to a page after it has
+    /// been verified, so call this after copying values that are to get fresh checksums.
+    pub fn require_no_read_error(&self) -> Result<()> {
+        self.pages.snapshot.require_no_read_error()
     }
 }
 

@@ -130,12 +130,6 @@ impl DbReader {
         self.keys.map(|root| self.tx.bucket_at(root))
     }
 
-    /// The fault for an error from this reader's transaction.
-    #[cold]
-    pub fn fault(&self, error: retcd_bolt::Error) -> StoreFault {
-        StoreFault::Db(error)
-    }
-
     /// The error for a row that does not parse.
     pub fn bad_row(&self, bucket: EtcdBucket, key: &[u8], cause: FormatError) -> StoreFault {
         let offset = self.locate(bucket, key).unwrap_or(0);

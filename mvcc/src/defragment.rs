@@ -43,6 +43,8 @@ impl PackedCopy {
     pub fn extend(&mut self, original: &DbReader, piece: CopyPiece) -> Result<bool, StoreFault> {
         if let Some(rows) = original.keys() {
             let has_all_rows = self.extend_rows(&rows, piece)?;
+            // The next piece may be read through another map, which would not know of an error in this one.
+            original.tx().require_no_read_error()?;
             if !has_all_rows {
                 return Ok(false);
             }

@@ -36,6 +36,8 @@ pub enum Error {
         path.display()
     )]
     MissingHash { path: PathBuf, size: u64 },
+    #[error("{} would leave less than {reserve_bytes} bytes free; make room on its disk", path.display())]
+    NoRoom { path: PathBuf, reserve_bytes: u64 },
     #[error("{} is a {format} archive, not a backup; unpack it first", path.display())]
     Archive { path: PathBuf, format: &'static str },
 }

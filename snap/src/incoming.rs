@@ -68,6 +68,11 @@ impl NewFile {
         self.file.path()
     }
 
+    /// The free space on the file's disk.
+    pub fn free_bytes(&self) -> Result<u64> {
+        Ok(self.disk.free_bytes(parent_dir(&self.destination))?)
+    }
+
     pub fn size_bytes(&self) -> u64 {
         self.len
     }

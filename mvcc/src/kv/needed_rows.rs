@@ -5,11 +5,12 @@
 //! comes from the index, and the ranges and previous values of an answer are read after apply. So for most
 //! writes this is no more than a look at the request.
 
+use retcd_formats::KeyRange;
 use retcd_formats::etcdserverpb::request_op::Request;
 use retcd_formats::etcdserverpb::{PutRequest, TxnRequest};
 use retcd_formats::logpb::logged_request::StoreRequest;
 
-use super::txn::{holds, needs_rows};
+use super::txn::needs_rows;
 use crate::{Result, StoreFault, View};
 
 impl View {
@@ -35,7 +36,9 @@ impl View {
     fn check_rows_for_txn(&self, txn: &TxnRequest) -> Result<(), StoreFault> {
         for compare in &txn.compare {
             if needs_rows(compare) {
-                holds(self, compare)?;
+                // The comparison stops at the first key for which it is false, which may be a later one by then.
+                let range = KeyRange::new(&compare.key, &compare.range_end);
+                self.scan(range, self.revision, |key, record| self.row(key, record).map(|_| true))?;
             }
         }
         for op in txn.success.iter().chain(&txn.failure) {

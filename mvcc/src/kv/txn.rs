@@ -169,7 +169,7 @@ impl Store {
 
 /// Whether a comparison holds for every key in its range. If the range is empty, a comparison of values
 /// fails, and any other is made against zero.
-pub(super) fn holds(view: &View, compare: &Compare) -> Result<bool, StoreFault> {
+fn holds(view: &View, compare: &Compare) -> Result<bool, StoreFault> {
     let target = CompareTarget::try_from(compare.target).ok();
     let mut last_result = None;
     view.scan(KeyRange::new(&compare.key, &compare.range_end), view.revision, |key, record| {

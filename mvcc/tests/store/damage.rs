@@ -173,6 +173,10 @@ fn a_write_is_checked_for_the_rows_that_apply_may_read_and_for_no_others() {
     for request in needing_none.into_iter().chain(needing_rows("k30")).chain(needing_rows("missing")) {
         view.check_rows_for(&request).unwrap();
     }
+    // This comparison is false from its first key on.
+    let over_range = Compare { range_end: "k30".into(), ..compare("k10", CompareTarget::Value) };
+    let over_range = StoreRequest::Txn(txn(vec![over_range], Vec::new()));
+    assert!(view.check_rows_for(&over_range).unwrap_err().is_damage());
     for request in needing_rows("k20") {
         let fault = view.check_rows_for(&request).unwrap_err();
         assert!(fault.is_damage() && fault.to_string().starts_with("cannot read key \"k20\""), "{fault}");

@@ -226,9 +226,9 @@ settings! {
     etcd_defaults: bool = SWITCH, "false", "Do nothing that etcd would not: turn off each of the settings below that is not given, and the gap between snapshots.";
     auto_defrag: bool = SWITCH, "true", "Defragment in the background when most of a large db stays free, or free pages near the quota.";
     auto_defrag_delay: Duration = TIME, "10m", "How long most of the db must stay free for that.";
-    compare_hashes: bool = SWITCH, "true", "Compare the members' hashes of each compaction even without the CompactHashCheck gate, raising no alarm; and after an entry that releases of etcd apply differently.";
+    compare_hashes: bool = SWITCH, "true", "Compare the members' hashes of each compaction even without the CompactHashCheck gate, raising no alarm. Also compare this member's data with its peers' whenever a difference cannot be ruled out.";
     hand_over_on_stall: bool = SWITCH, "true", "Pass the lead on when the log's disk has not answered for an election timeout.";
-    scrub_interval: Duration = TIME, "24h", "How often to check the db's structure, slowly and past the page cache; 0 never does.";
+    scrub_interval: Duration = TIME, "24h", "How often to check the db's pages and structure, the write-ahead log and the newest .snap file, slowly and past the page cache; 0 never does.";
     self_heal: bool = SWITCH, "true", "Replace a damaged db, or one that a majority contradicts, with a copy of a healthy member's.";
     rejoin: bool = SWITCH, "false", "If the data dir is empty, or damaged beyond healing, replace this member in its cluster: remove its old id, set its files aside, join as a learner, and get promoted. It never founds a cluster.";
     root_login_file: Option<PathBuf> = PATH, "", "A file with one line, NAME:PASSWORD, of a user with the root role. With auth on, --rejoin needs it, and so does healing from an etcd member.";

@@ -201,7 +201,7 @@ impl PeerClient {
             if let Err(error) = &timed {
                 tracing::warn!(address = url, %error, "failed to reach the peer URL");
             }
-            outcome = timed.map_err(|error| io::Error::other(format!("{url}: {error}")));
+            outcome = timed.map_err(|error| io::Error::new(error.kind(), format!("{url}: {error}")));
             if outcome.is_ok() {
                 break;
             }

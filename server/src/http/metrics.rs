@@ -126,6 +126,7 @@ impl Scraper {
         metrics::IS_HEALING.set(status.is_healing.into());
         metrics::IS_HEALING_BLOCKED.set(status.obstacle.is_some().into());
         metrics::DIVERGED_PEERS.set(status.diverged_peers as i64);
+        retcd_telemetry::metrics::events::SCRUB_PROBLEMS.set(status.scrub_problems() as i64);
 
         let state = self.handle.state();
         let checksums = state.view.committed_db().reader.checksums();

@@ -106,6 +106,7 @@ impl<'a> SelfReplacement<'a> {
         if self.config.initial_cluster_state == ClusterState::Existing
             && let Some(member) = self.local.first_start_as(&lists[0].members)
             && lists.iter().all(|list| self.local.first_start_as(&list.members) == Some(member))
+            && self.all_voters_confirm_first_start(Identity { cluster, member }, &lists[0].members).await
         {
             let owes_promotion = false;
             let origin =
@@ -149,6 +150,23 @@ impl<'a> SelfReplacement<'a> {
             RejoinStep::Wait(cause) => Err(Setback::Wait(cause)),
             RejoinStep::Refuse(cause) => Err(Error::refused(cause).into()),
         }
+    }
+
+    /// Whether every other voter answers, and lists this member as one that has never run. A single list may
+    /// be from before the member ran, and its id must then not be used on an empty log.
+    async fn all_voters_confirm_first_start(&self, own: Identity, members: &[Member]) -> bool {
+        for voter in members {
+            if voter.is_learner || voter.id == own.member {
+                continue;
+            }
+            let Ok(lists) = survey::ask_peers(self.queries, &voter.peer_urls, Some(own.cluster)).await else {
+                return false;
+            };
+            if lists.iter().any(|list| self.local.first_start_as(&list.members) != Some(own.member)) {
+                return false;
+            }
+        }
+        true
     }
 
     /// Removes the old member, after saving `record`, which says that this rejoin has asked for that.

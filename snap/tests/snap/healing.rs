@@ -1,6 +1,7 @@
 //! The files of a member that heals: the backup that it receives, and the db that it keeps as evidence.
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 
 use retcd_bolt::{Checksums, Db, Options};
 use retcd_disk::{Access, Disk, DiskError, DiskFault, SimDisk};
@@ -66,6 +67,20 @@ fn a_backup_with_a_missing_or_wrong_hash_is_refused_and_leaves_nothing() {
         flipped[at] ^= 1;
         assert!(matches!(receive(&disk, &flipped), Err(Error::WrongHash { .. })), "{at}");
     }
+    assert!(names(&disk).is_empty());
+}
+
+#[test]
+fn a_backup_leaves_the_reserve_free_and_counts_what_has_arrived() {
+    let disk = SimDisk::new();
+    let mut incoming = dir_on(&disk).receive_backup().unwrap();
+    let arrived_bytes = incoming.arrived_bytes();
+    incoming.keep_free(4096);
+    incoming.write(&[0; 100]).unwrap();
+    incoming.keep_free(u64::MAX);
+    assert!(matches!(incoming.write(&[0; 50]), Err(Error::NoRoom { .. })));
+    drop(incoming);
+    assert_eq!(arrived_bytes.load(Ordering::Relaxed), 150);
     assert!(names(&disk).is_empty());
 }
 

@@ -14,7 +14,7 @@ use retcd_core::{
     SharedState, StageName, StageSettings, Stages, StepReport, Work, Worker,
 };
 use retcd_formats::MemberId;
-use retcd_mvcc::WatchStream;
+use retcd_mvcc::{StoreFault, WatchStream};
 
 use crate::healing::{HealingChecks, HealingTasks};
 use crate::history::SimHistory;
@@ -208,7 +208,7 @@ fn carry_out(
             Notice::SendSnapshot { message, db } => {
                 let mut bytes = vec![0; db.size_bytes() as usize];
                 if let Err(error) = db.tx().read_copy_at(&mut bytes, 0) {
-                    checks.excuse(db.fault(error).into(), history)?;
+                    checks.excuse(StoreFault::from(error).into(), history)?;
                     scheduler
                         .post_to_raft(RaftInput::SnapshotSent { to: MemberId(message.to()), arrived: false });
                 } else {

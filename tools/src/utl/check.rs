@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use retcd_core::DataDir;
+use retcd_core::{DataDir, Fence};
 use retcd_formats::Revision;
 use retcd_repair::{
     ChecksumCover, DamagedDbStart, DirContents, Finding, MemberProgress, Remedy, Severity, Verdict,
@@ -42,6 +42,8 @@ pub(super) struct Examination {
     /// What was read from the member's files. It is `None` if a single file was checked.
     pub dir_contents: Option<DirContents>,
     advice: Advice,
+    /// The fence for divergence with which retcd would start.
+    fence: Option<Fence>,
 }
 
 impl FileCheck {
@@ -84,7 +86,7 @@ impl Examination {
             return Err(Exit::BadArguments.because("--backup goes with a data dir"));
         }
         let verdict = with_progress("Checking", 6 * input.bytes(), || on_file(&disk, path))?;
-        Ok(Examination { verdict, dir_contents: None, advice: Advice::on_file(path) })
+        Ok(Examination { verdict, dir_contents: None, advice: Advice::on_file(path), fence: None })
     }
 
     pub fn remedy(&self, finding: &Finding) -> String {
@@ -121,6 +123,11 @@ impl Examination {
                 None => "The db's values could not be compared with the log.".to_owned(),
             });
         }
+        if let Some(fence) = &self.fence {
+            lines.push(escape_controls(format_args!(
+                "retcd has fenced this member, and serves no clients until it has healed, because {fence}."
+            )));
+        }
         for path in kept_dbs {
             lines.push(escape_controls(format_args!(
                 "retcd has kept an earlier db as {}, for evidence. No start reads it.",
@@ -145,7 +152,10 @@ impl Examination {
         verdict.findings.extend(wrong_owners(&input.member()?, globals.wal_dir.as_deref()));
 
         let advice = Advice::on_member(input, globals.wal_dir.as_deref(), backup, &dir_contents, &verdict)?;
-        Ok(Examination { verdict, dir_contents: Some(dir_contents), advice })
+        let dir =
+            DataDir::of_member(CountingDisk::for_reading(), &input.member()?, globals.wal_dir.as_deref());
+        let fence = Fence::standing_in(&dir)?;
+        Ok(Examination { verdict, dir_contents: Some(dir_contents), advice, fence })
     }
 
     fn print(&self, out: &mut Output) -> Result {
@@ -204,6 +214,7 @@ impl Examination {
             .with("findings", Value::List(findings.iter().map(finding).collect()))
             .with_some("starts_on", self.dir_contents.as_ref().map(|_| starting))
             .with_some("retcd_heals", damaged_db_start.map(|start| start == DamagedDbStart::Heals))
+            .with_some("fence", self.fence.as_ref().map(Fence::to_string))
             .with("page_checksums", checksums)
             .with_some("kept_dbs", self.dir_contents.as_ref().map(|_| kept_dbs))
             .with_some("compared_since_revision", confirmed_since.map(|since| since.0))

@@ -21,13 +21,8 @@ impl Backend {
         let index = SnapName::of(&snapshot).index;
         // A defragmentation that is under way begins again on the new db.
         self.defragmenter.drop_copy(&mut self.committer);
-        if let Err(error) = self.keep_evidence(index) {
-            // Raft has taken the snapshot, so the member either installs it or stops.
-            if self.evidence() == Some(Evidence::Diverged) {
-                return Err(error.into());
-            }
-            tracing::warn!(%error, "cannot keep the damaged db as evidence");
-        }
+        // Raft has taken the snapshot, so the member either installs it or stops.
+        self.keep_evidence(index)?;
         snaps.install_db(index)?;
         snaps.remove_received_before(index)?;
         self.go_on_with(Committer::open(self.dir.disk().clone(), &snaps.db_path())?)?;
@@ -58,10 +53,16 @@ impl Backend {
         }
     }
 
+    /// Fails only for a diverged db. One that is merely damaged holds nothing that the peers lack.
     fn keep_evidence(&self, index: LogIndex) -> Result<(), retcd_snap::Error> {
         let Some(evidence) = self.evidence() else { return Ok(()) };
-        let path = self.dir.snaps().keep_db(evidence, index)?;
-        tracing::warn!(path = %path.display(), "kept the old db as evidence; delete it once it is not needed");
+        match self.dir.snaps().keep_db(evidence, index) {
+            Ok(path) => {
+                tracing::warn!(path = %path.display(), "kept the old db as evidence; delete it once it is not needed");
+            }
+            Err(error) if evidence == Evidence::Diverged => return Err(error),
+            Err(error) => tracing::warn!(%error, "cannot keep the damaged db as evidence"),
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@
 //! tested with, or after the hashes of a compaction have differed. Checksums that were rebuilt vouch for nothing
 //! that happened before, so they too call for a comparison, until one peer has agreed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,8 +24,13 @@ const PAUSE_MIN: Duration = Duration::from_secs(5);
 const PAUSE_PER_WORK: u32 = 20;
 /// The pause doubles after each round in which a peer could not be compared, at most this many times.
 const DOUBLINGS_MAX: u32 = 9;
-/// How often to compare while there is a doubt that no single round settles.
+/// How often to compare while there is a doubt that no single round settles. The pause between two rounds grows
+/// beyond this only if hashing takes that long here.
 const DOUBT_INTERVAL: Duration = Duration::from_secs(300);
+/// A peer that has given no verdict more often than this in a row may never give one, as etcd 3.4 does not. It
+/// is then asked ever more rarely, down to once in [`SILENT_PEER_PAUSE_MAX`].
+const SILENCES_TOLERATED: u32 = 8;
+const SILENT_PEER_PAUSE_MAX: Duration = Duration::from_secs(6 * 3600);
 
 pub struct Comparer<H> {
     host: H,
@@ -41,6 +46,19 @@ pub struct Comparer<H> {
     /// Whether a majority contradicted this member in the last round.
     was_contradicted: bool,
     rounds_in_vain: u32,
+    /// The earliest start of the next round, and what that would be without the doubling.
+    next_round: Duration,
+    next_round_undoubled: Duration,
+    /// How long this member last took to hash its own keys.
+    hashing_time: Duration,
+    silent_peers: BTreeMap<MemberId, SilentPeer>,
+}
+
+/// A connected peer that gave no verdict when it was last asked.
+#[derive(Default)]
+struct SilentPeer {
+    silences_in_a_row: u32,
+    next_question: Duration,
 }
 
 /// How a peer differs from this member. Peers whose differences are equal agree with each other.
@@ -89,29 +107,71 @@ impl<H: HealingHost> Comparer<H> {
             differing: BTreeSet::new(),
             was_contradicted: false,
             rounds_in_vain: 0,
+            next_round: Duration::ZERO,
+            next_round_undoubled: Duration::ZERO,
+            hashing_time: Duration::ZERO,
+            silent_peers: BTreeMap::new(),
         }
     }
 
     /// Runs until it is dropped.
     pub async fn run(mut self) {
-        let mut next_round = Duration::ZERO;
         loop {
             self.host.sleep(POLL_INTERVAL).await;
             self.note_reasons();
             let start = self.host.now();
             let peers = connected_peers(self.shared(), &self.host);
+            // A peer that connects anew may run another release.
+            self.silent_peers.retain(|id, _| peers.iter().any(|peer| peer.id == *id));
             let is_due = peers.iter().any(|peer| self.is_due(peer.id, self.needs_confirmation()));
-            if !is_due || start < next_round || !self.is_fit_to_compare() {
+            if !is_due || start < self.next_round || !self.is_fit_to_compare() {
                 continue;
             }
             if let Some(verdicts) = self.compare(&peers).await {
                 self.conclude(verdicts);
             }
-            let now = self.host.now();
-            let pause = PAUSE_MIN.max((now - start) * PAUSE_PER_WORK) * (1 << self.rounds_in_vain);
-            // A member that may be serving wrong data looks again at once.
-            let awaits_second_round = self.was_contradicted && self.requester.settings.heals;
-            next_round = if awaits_second_round { now } else { now + pause };
+            self.schedule_next_round(start);
+        }
+    }
+
+    /// `start` is that of the round which has just ended.
+    fn schedule_next_round(&mut self, start: Duration) {
+        let now = self.host.now();
+        // A member that may be serving wrong data looks again at once.
+        if self.was_contradicted && self.requester.settings.heals {
+            self.next_round = now;
+            self.next_round_undoubled = now;
+            return;
+        }
+        // A round may also be long because a peer kept it waiting, which is no work.
+        let pause_max = DOUBT_INTERVAL.max(self.hashing_time * PAUSE_PER_WORK);
+        let pause = PAUSE_MIN.max((now - start) * PAUSE_PER_WORK);
+        let doubled = pause * (1 << self.rounds_in_vain);
+        self.next_round_undoubled = now + pause.min(pause_max);
+        self.next_round = now + doubled.min(pause_max);
+    }
+
+    /// Earlier rounds in vain must not delay the one for a new reason.
+    fn cancel_backoff(&mut self) {
+        self.rounds_in_vain = 0;
+        self.next_round = self.next_round_undoubled;
+        self.ask_silent_peers_again();
+    }
+
+    fn ask_silent_peers_again(&mut self) {
+        for silent in self.silent_peers.values_mut() {
+            silent.next_question = Duration::ZERO;
+        }
+    }
+
+    fn note_silence(&mut self, peer: MemberId) {
+        let now = self.host.now();
+        let silent = self.silent_peers.entry(peer).or_default();
+        silent.silences_in_a_row = silent.silences_in_a_row.saturating_add(1);
+        if silent.silences_in_a_row > SILENCES_TOLERATED {
+            let doublings = DOUBLINGS_MAX.min(silent.silences_in_a_row - SILENCES_TOLERATED);
+            let pause = DOUBT_INTERVAL * (1 << doublings);
+            silent.next_question = now + pause.min(SILENT_PEER_PAUSE_MAX);
         }
     }
 
@@ -122,12 +182,16 @@ impl<H: HealingHost> Comparer<H> {
             // What was found concerns a db that is gone.
             self.seen_generation = generation;
             self.was_contradicted = false;
-            self.rounds_in_vain = 0;
+            self.cancel_backoff();
             self.pending.append(&mut self.differing);
         }
         let is_suspected = self.shared().condition.take_suspicion();
         let is_doubt_due = self.host.now() >= self.last_reason + DOUBT_INTERVAL && self.has_lasting_doubt();
-        if is_suspected || is_doubt_due || state.contested != self.seen_contested {
+        let has_new_reason = is_suspected || state.contested != self.seen_contested;
+        if has_new_reason {
+            self.cancel_backoff();
+        }
+        if has_new_reason || is_doubt_due {
             self.seen_contested = state.contested;
             self.ask_everyone();
         }
@@ -153,6 +217,9 @@ impl<H: HealingHost> Comparer<H> {
     }
 
     fn is_due(&self, peer: MemberId, needs_confirmation: bool) -> bool {
+        if self.silent_peers.get(&peer).is_some_and(|silent| self.host.now() < silent.next_question) {
+            return false;
+        }
         self.pending.contains(&peer) || (needs_confirmation && !self.differing.contains(&peer))
     }
 
@@ -175,7 +242,9 @@ impl<H: HealingHost> Comparer<H> {
     async fn compare(&mut self, peers: &[Member]) -> Option<RoundVerdicts> {
         self.requester.linearize().await.ok()?;
         let view = Arc::clone(&self.shared().state().view);
+        let hashing_start = self.host.now();
         let own = self.host.run_blocking(move || view.hash_kv(Revision::CURRENT)).await.ok()?;
+        self.hashing_time = self.host.now() - hashing_start;
         let mut verdicts = RoundVerdicts::default();
         for peer in peers {
             if !self.is_due(peer.id, self.needs_confirmation() && verdicts.agreeing.is_empty()) {
@@ -184,6 +253,11 @@ impl<H: HealingHost> Comparer<H> {
             let verdict = self.compare_with(peer, own).await;
             if self.shared().condition.status().db_generation != self.seen_generation {
                 return None;
+            }
+            if verdict.is_ok() {
+                self.silent_peers.remove(&peer.id);
+            } else {
+                self.note_silence(peer.id);
             }
             match verdict {
                 Ok(PeerVerdict::Same) => {
@@ -236,6 +310,9 @@ impl<H: HealingHost> Comparer<H> {
     }
 
     fn difference_of_keys(&self, own: KvHash, theirs: Digest) -> Result<Option<String>, String> {
+        if theirs.may_be_of_compaction_at_zero(own) {
+            return Err("it has answered with the hash of a compaction at revision 0".to_owned());
+        }
         let state = self.shared().state();
         if !(own.revision..=state.view.revision()).contains(&theirs.revision) {
             return Ok(Some(format!("it is at revision {}, and this member is not", theirs.revision)));
@@ -268,6 +345,10 @@ impl<H: HealingHost> Comparer<H> {
         for (peer, ..) in &verdicts.differing {
             self.pending.remove(peer);
             has_new_difference |= self.differing.insert(*peer);
+        }
+
+        if has_new_difference {
+            self.ask_silent_peers_again();
         }
 
         let contradiction = verdicts.contradiction_by_majority(self.shared());
@@ -323,12 +404,12 @@ impl RoundVerdicts {
     fn contradiction_by_majority(&self, shared: &SharedState) -> Option<String> {
         for (peer, difference, description) in &self.differing {
             let mut alike = Vec::new();
-            let mut others = self.agreeing.clone();
             for (other, other_difference, _) in &self.differing {
-                let side = if other_difference == difference { &mut alike } else { &mut others };
-                side.push(*other);
+                if other_difference == difference {
+                    alike.push(*other);
+                }
             }
-            if prevails(shared, &alike, &others) {
+            if prevails(shared, &alike) {
                 return Some(format!("{} members agree with {peer}, and {description}", alike.len() - 1));
             }
         }

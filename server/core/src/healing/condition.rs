@@ -35,7 +35,17 @@ pub struct HealingStatus {
     pub heals: u64,
     pub failed_attempts: u64,
     /// Goes up before the db is replaced, by healing or by a snapshot from the leader.
-    pub(crate) db_generation: u64,
+    pub db_generation: u64,
+    /// The generation of the db that was last scrubbed, and the number of problems found in it.
+    pub(crate) last_scrub: (u64, usize),
+}
+
+impl HealingStatus {
+    /// How many problems the last scrub has found in the db, or 0 if that db has been replaced since.
+    pub fn scrub_problems(&self) -> usize {
+        let (db_generation, problems) = self.last_scrub;
+        if db_generation == self.db_generation { problems } else { 0 }
+    }
 }
 
 impl MemberCondition {
@@ -50,6 +60,11 @@ impl MemberCondition {
     /// Has the member compare itself with its peers soon, because something suggests that they differ.
     pub fn suspect_divergence(&self) {
         self.is_suspected.store(true, Ordering::Relaxed);
+    }
+
+    /// `db_generation` is that from before the scrub began.
+    pub fn note_scrub(&self, db_generation: u64, problems: usize) {
+        self.status.lock().last_scrub = (db_generation, problems);
     }
 
     pub(crate) fn take_suspicion(&self) -> bool {

@@ -59,6 +59,14 @@ impl Digest {
         if own.revision == own.compact_revision { Revision::CURRENT } else { own.revision }
     }
 
+    /// Whether this answer may be the hash that the peer has kept of a compaction at revision 0. A peer gives
+    /// that one when it is asked for its newest, and it says nothing of the peer's present state.
+    pub(super) fn may_be_of_compaction_at_zero(&self, own: KvHash) -> bool {
+        Digest::revision_to_ask(own) == Revision::CURRENT
+            && self.compact_revision < Revision::ZERO
+            && own.compact_revision >= Revision::ZERO
+    }
+
     /// Whether this answer to [`Digest::revision_to_ask`] covers the same rows as `own`.
     pub(super) fn is_comparable_with(&self, own: KvHash) -> bool {
         let is_of_same_revision =

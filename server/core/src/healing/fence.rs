@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use retcd_disk::{Access, DiskError};
 
-use crate::DataDir;
+use crate::{DataDir, FatalError};
 
 const DETAIL_BYTES_MAX: usize = 4096;
 
@@ -22,6 +22,13 @@ pub enum FenceCause {
     Damage,
     /// A majority of the voters hold other data than this member does.
     Divergence,
+}
+
+impl Fence {
+    /// The fence for divergence that a member has left in its files, if any. This changes nothing.
+    pub fn standing_in(dir: &DataDir) -> Result<Option<Fence>, FatalError> {
+        Ok(FenceFile(dir).read()?)
+    }
 }
 
 impl fmt::Display for Fence {

@@ -6,6 +6,7 @@
 //! in a day is bounded, so a failing disk or a bug cannot make the member heal in a loop.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_channel::oneshot;
@@ -23,8 +24,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The pause after a failed attempt starts at this, and doubles with each further one.
 const PAUSE_MIN: Duration = Duration::from_secs(1);
 const PAUSE_MAX: Duration = Duration::from_secs(8);
-/// The longest pause after an attempt that has made a peer send its whole db in vain.
+/// The longest pause after an attempt that has made a peer send much of its db in vain.
 const COSTLY_PAUSE_MAX: Duration = Duration::from_secs(600);
+/// A transfer that breaks off is costly if it has brought more than this member's db divided by this.
+const COSTLY_PART_DIVISOR: u64 = 4;
 const HEALS_PER_DAY_MAX: usize = 3;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Before 3.5.3, the index in a running etcd's db can be ahead of its rows, and 3.4 stores no term with it.
@@ -36,7 +39,7 @@ pub struct Healer<H> {
     dir: DataDir,
     /// When each swap of the last day ended, oldest first.
     recent_swaps: VecDeque<Duration>,
-    /// Whether a db has arrived in the current attempt.
+    /// Whether a db, or a good part of one, has arrived in the current attempt.
     has_fetched: bool,
     /// In how many attempts a db has arrived in vain since the member last needed no healing.
     costly_failures: u64,
@@ -147,11 +150,7 @@ impl<H: HealingHost> Healer<H> {
     fn check_room(&self) -> Result<(), String> {
         let disk = self.dir.disk();
         let db = self.dir.snaps().db_path();
-        let db_bytes = match disk.stat(&db).map_err(|error| error.to_string())? {
-            Some(Stat::File { size }) => size,
-            _ => 0,
-        };
-        let needed_bytes = db_bytes + 2 * self.requester.settings.wal_segment_bytes;
+        let needed_bytes = self.db_bytes()? + self.reserve_bytes();
         let free_bytes = disk.free_bytes(self.dir.snaps().path()).map_err(|error| error.to_string())?;
         if free_bytes < needed_bytes {
             return Err(format!(
@@ -160,6 +159,18 @@ impl<H: HealingHost> Healer<H> {
             ));
         }
         Ok(())
+    }
+
+    fn db_bytes(&self) -> Result<u64, String> {
+        match self.dir.disk().stat(&self.dir.snaps().db_path()).map_err(|error| error.to_string())? {
+            Some(Stat::File { size }) => Ok(size),
+            _ => Ok(0),
+        }
+    }
+
+    /// The free space that is left to the log.
+    fn reserve_bytes(&self) -> u64 {
+        2 * self.requester.settings.wal_segment_bytes
     }
 
     /// Rules out a peer whose db could not be used, before it is made to send it.
@@ -179,9 +190,14 @@ impl<H: HealingHost> Healer<H> {
 
     async fn heal_from(&mut self, source: &Member, trouble: &Trouble) -> Result<(), String> {
         let index_min = self.ask_apply(HealingInput::BeginAttempt).await?;
-        let incoming = self.dir.snaps().receive_backup().map_err(|error| error.to_string())?;
-        let fetched = self.host.fetch_db(source, index_min, incoming).await?;
-        self.has_fetched = true;
+        let costly_bytes = self.db_bytes()? / COSTLY_PART_DIVISOR;
+        let mut incoming = self.dir.snaps().receive_backup().map_err(|error| error.to_string())?;
+        // The peer's db may be larger than this member's.
+        incoming.keep_free(self.reserve_bytes());
+        let arrived_bytes = incoming.arrived_bytes();
+        let fetched = self.host.fetch_db(source, index_min, incoming).await;
+        self.has_fetched |= fetched.is_ok() || arrived_bytes.load(Ordering::Relaxed) > costly_bytes;
+        let fetched = fetched?;
         tracing::info!("remote-peer-id" = %source.id, "fetched a peer's db; checking it");
 
         let dir = self.dir.clone();
@@ -229,7 +245,7 @@ impl<H: HealingHost> Healer<H> {
             }
         }
         if trouble.has_diverged || !opponents.is_empty() {
-            if prevails(self.shared(), &supporters, &opponents) {
+            if prevails(self.shared(), &supporters) {
                 return Ok(());
             }
             return Err(format!("no majority has the hash of its db at revision {}", hash.revision));

@@ -22,13 +22,14 @@ pub(super) fn connected_peers(shared: &SharedState, host: &impl HealingHost) -> 
     peers
 }
 
-/// Whether the word of `supporters`, who agree with each other, holds against that of `opponents`.
-pub(super) fn prevails(shared: &SharedState, supporters: &[MemberId], opponents: &[MemberId]) -> bool {
+/// Whether the word of `supporters`, who agree with each other, holds against that of all other members. An etcd
+/// member that has said nothing might have contradicted them, so it counts as if it had.
+pub(super) fn prevails(shared: &SharedState, supporters: &[MemberId]) -> bool {
     let programs = shared.peer_programs();
-    let has_etcd =
-        |ids: &[MemberId]| ids.iter().any(|id| matches!(programs.get(*id), Some(Program::Etcd(_))));
     let state = shared.state();
-    let voters = &state.cluster.membership.voters;
-    let votes = supporters.iter().filter(|id| voters.contains(id)).count();
-    votes > voters.len() / 2 && (has_etcd(supporters) || !has_etcd(opponents))
+    let membership = &state.cluster.membership;
+    let etcd_members = Vec::from_iter(programs.etcd_members(membership).map(|(id, _)| id));
+    let outvotes_etcd = !etcd_members.is_empty() && !etcd_members.iter().any(|id| supporters.contains(id));
+    let votes = supporters.iter().filter(|id| membership.voters.contains(id)).count();
+    votes > membership.voters.len() / 2 && !outvotes_etcd
 }

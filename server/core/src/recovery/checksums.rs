@@ -1,7 +1,7 @@
 //! What a start makes of the files in `member/retcd`: the db's checksums, and a fence for divergence.
 
 use retcd_formats::LogIndex;
-use retcd_mvcc::{ChecksumOrigin, Committer, RebuildCause};
+use retcd_mvcc::{ChecksumOrigin, Committer};
 use retcd_snap::Evidence;
 
 use crate::healing::FenceFile;
@@ -22,16 +22,11 @@ pub(super) fn log_checksums(committer: &Committer, dir: &DataDir) {
     }
 }
 
-/// The fence that an earlier run has left on the db in place. It is removed if it no longer holds: another
-/// program has written the db since, or the operator `overrides` it.
-pub(super) fn standing_fence(
-    committer: &Committer,
-    dir: &DataDir,
-    overrides: bool,
-) -> Result<Option<Fence>, FatalError> {
+/// The fence that an earlier run has left, unless it `is_void`, in which case it is removed. Rebuilt checksums
+/// do not make it so: they also follow a crash in a defragmentation, or a failure to save them.
+pub(super) fn standing_fence(dir: &DataDir, is_void: bool) -> Result<Option<Fence>, FatalError> {
     let Some(fence) = FenceFile(dir).read()? else { return Ok(None) };
-    let origin = committer.committed_db().reader.checksums().map(|checksums| checksums.origin());
-    if overrides || origin == Some(ChecksumOrigin::Rebuilt(RebuildCause::OtherWriter)) {
+    if is_void {
         tracing::warn!(cause = %fence, "dropped the fence that an earlier run has left");
         FenceFile(dir).remove()?;
         return Ok(None);
@@ -47,8 +42,8 @@ pub(super) fn keep_if_bad(
 ) -> Result<(), FatalError> {
     if FenceFile(dir).read()?.is_some() && dir.disk().stat(&dir.snaps().db_path())?.is_some() {
         dir.snaps().keep_db(Evidence::Diverged, snapshot_index)?;
-    } else if is_damaged {
-        dir.snaps().keep_db(Evidence::Damaged, snapshot_index)?;
+    } else if is_damaged && let Err(error) = dir.snaps().keep_db(Evidence::Damaged, snapshot_index) {
+        tracing::warn!(%error, "cannot keep the damaged db as evidence");
     }
     Ok(())
 }

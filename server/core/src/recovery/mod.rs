@@ -109,12 +109,13 @@ impl RecoveryPlan {
 
         let mut wal = scan.resume(log, settings.wal_options())?;
         clean_snap_dir(&dir, wal.log().last_index())?;
-        if matches!(db, DbSource::Received(_)) {
+        let installs_db = matches!(db, DbSource::Received(_));
+        if installs_db {
             checksums::keep_if_bad(&dir, damaged_db.is_some(), snapshot.log_index())?;
         }
         let mut committer = open_db(&dir, db, committer, snapshot.log_index())?;
         let overrides_fence = !settings.heals || start.force_alone.is_some();
-        let fence = checksums::standing_fence(&committer, &dir, overrides_fence)?;
+        let fence = checksums::standing_fence(&dir, installs_db || overrides_fence)?;
         let reader = &committer.committed_db().reader;
         if let Some(threshold) = start.defragment_free_bytes
             && reader.size_bytes() - reader.in_use_bytes() >= threshold

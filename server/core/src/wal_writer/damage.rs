@@ -65,6 +65,7 @@ impl WalWriter {
     /// Takes note of a snapshot whose record has become durable.
     pub(super) fn note_snapshot(&mut self, snapshot: SnapName, now: Duration) {
         self.last_snapshot = snapshot;
+        self.lacks_snap_file = false;
         self.is_snap_file_damaged = false;
         if self.next_damage_step.is_some() {
             self.next_damage_step = Some(now);

@@ -32,6 +32,8 @@ pub(crate) struct WalWriter {
     last_number: u64,
     /// The snapshot that a start would begin from. Its index is 0 if there is none.
     last_snapshot: SnapName,
+    /// Whether the member has started without the `.snap` file of that snapshot, and so can do without it.
+    lacks_snap_file: bool,
     /// Whether the `.snap` file of that snapshot is known to be damaged.
     is_snap_file_damaged: bool,
     /// When to try next to get rid of damaged files. It is `None` while no damage is known.
@@ -125,13 +127,16 @@ impl WalWriter {
     ) -> WalWriter {
         let index = wal.log().first_index() - 1;
         let term = wal.log().term(index).expect("a log knows the term before its first entry");
+        let last_snapshot = SnapName { term, index };
+        let lacks_snap_file = snaps.list().is_ok_and(|names| !names.contains(&last_snapshot));
         WalWriter {
             wal,
             snaps,
             shared,
             settings: settings.clone(),
             last_number: 0,
-            last_snapshot: SnapName { term, index },
+            last_snapshot,
+            lacks_snap_file,
             is_snap_file_damaged: false,
             next_damage_step: None,
         }
@@ -178,9 +183,10 @@ impl WalWriter {
         Ok(())
     }
 
-    /// The `.snap` file that a start would read, if there has been a snapshot.
+    /// The `.snap` file that a start would read, if there is one.
     fn snap_file(&self) -> Option<PathBuf> {
-        (self.last_snapshot.index > LogIndex::ZERO).then(|| self.snaps.snap_path(self.last_snapshot))
+        let has_file = self.last_snapshot.index > LogIndex::ZERO && !self.lacks_snap_file;
+        has_file.then(|| self.snaps.snap_path(self.last_snapshot))
     }
 
     /// Removes the old files that a durable snapshot has made unnecessary, and tells Raft where the log now

@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use retcd_core::request_text;
 use retcd_disk::Uncached;
 use retcd_mvcc::{DbReader, Problem};
-use retcd_telemetry::metrics::events as metrics;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -32,6 +31,7 @@ pub(super) async fn scrub(handle: &MemberHandle, stopping: &CancellationToken) -
 }
 
 fn check(handle: &MemberHandle, stopping: CancellationToken) -> ScrubOutcome {
+    let db_generation = handle.shared.condition.status().db_generation;
     let db = handle.state().view.committed_db().reader.clone();
     let size = db.size_bytes();
     let has_given_up = Arc::new(AtomicBool::new(false));
@@ -64,7 +64,7 @@ fn check(handle: &MemberHandle, stopping: CancellationToken) -> ScrubOutcome {
         }
         Ok(problems) => problems,
     };
-    metrics::SCRUB_PROBLEMS.set(problems.len() as i64);
+    handle.shared.condition.note_scrub(db_generation, problems.len());
     if !problems.is_empty() {
         log_problems(&db, &problems);
         log_damaged_keys(handle);

@@ -286,7 +286,8 @@ impl ExaminedCluster {
         let has_quorum = self.has_quorum();
         let is_asked = |member: &ExaminedMember| {
             let is_voter = member.answer().is_some() && !member.listed.member.is_learner;
-            is_voter && !member.is_fenced() && (member.reaches_quorum() || !has_quorum)
+            // A damaged member would fail the call with Unavailable, which the client retries for long.
+            is_voter && member.condition().trouble().is_none() && (member.reaches_quorum() || !has_quorum)
         };
         let asked = self.members.iter().filter(|member| is_asked(member));
         let revisions = asked.filter_map(ExaminedMember::answer).map(MemberStatus::revision);
