@@ -87,7 +87,8 @@ impl Trial<'_> {
         Ok(vec![Sample::Cost("peak resident added, MB".into(), added / 1e6)])
     }
 
-    fn fill(&self, keys: u64) -> io::Result<u64> {
+    /// Writes this many keys, before scaling, with values of 10 KiB. Returns how many it wrote.
+    pub fn fill(&self, keys: u64) -> io::Result<u64> {
         let count = self.site.scaled(keys);
         self.connect(3, Puts::of_size(count, VALUE_BYTES))?.run_calls(10, count)?;
         Ok(count)
@@ -102,7 +103,8 @@ impl Trial<'_> {
     }
 }
 
-fn verify(kvs: &[KeyValue], count: u64) -> io::Result<()> {
+/// Checks that these are the first `count` keys, as [`Trial::fill`] wrote them.
+pub fn verify(kvs: &[KeyValue], count: u64) -> io::Result<()> {
     let is_right =
         |(kv, number): (&KeyValue, u64)| keys::is_key(&kv.key, number) && keys::has_value_of(kv, VALUE_BYTES);
     if kvs.len() as u64 == count && kvs.iter().zip(0..).all(is_right) {

@@ -9,6 +9,7 @@ mod ceilings;
 mod chart;
 mod client;
 mod disruptions;
+mod healing;
 mod keys;
 mod large_writes;
 mod null;
@@ -43,7 +44,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Runs etcd 3.7 and retcd in turn on one core, under the same load from another, and prints ratios.
 #[derive(Parser)]
 struct Options {
-    /// The rows to measure; if none is named, all but those of ten million keys and of pods
+    /// The rows to measure; if none is named, all but 20-ranges-1m, heal-1g, and those of ten million keys
+    /// and of pods
     #[arg(value_parser = row_names())]
     rows: Vec<String>,
     /// Runs of each server for each row; the median is shown
@@ -137,6 +139,11 @@ fn compare(options: &Options, rival: &Rival, report: &mut BenchReport) -> io::Re
     // That row runs the library in this process, so it cannot run another build of it.
     if options.baseline.is_some() && options.names("bolt") {
         return Err(Error::other("the row bolt has no baseline; run it with each build's retcd-bench"));
+    }
+    if options.baseline.is_some() && options.names(healing::ROW) {
+        return Err(Error::other(
+            "the row heal-1g compares a heal with a join of etcd, and has no baseline; run it without --baseline",
+        ));
     }
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;

@@ -4,6 +4,7 @@
 use std::io;
 
 use crate::client::Interest;
+use crate::healing;
 use crate::keys::EMPTY_REVISION;
 use crate::report::Sample;
 use crate::servers::{Setup, Stock};
@@ -62,6 +63,7 @@ pub fn all() -> Vec<Row> {
         ("live-defrag", million, |trial| trial.worst_put_in_defragmentation()),
         ("20-ranges-100k", hundred_thousand, |trial| trial.heap_for_ranges(20)),
         ("20-ranges-1m", million, |trial| trial.heap_for_ranges(20)),
+        (healing::ROW, CLUSTER, |trial| trial.time_to_a_sound_db()),
         ("go-put", EMPTY, |trial| trial.go_client("put")),
         ("go-get", EMPTY, |trial| trial.go_client("get")),
         ("pods-create", EMPTY, |trial| trial.create_pods()),
@@ -94,7 +96,8 @@ impl Row {
     /// Whether the row runs by default. Rows that take long, need Kubernetes, or cost etcd many gigabytes
     /// run only when they are named.
     pub fn is_usual(&self) -> bool {
-        let is_demanding = self.name.starts_with("pods") || self.name == "20-ranges-1m";
+        let is_demanding =
+            self.name.starts_with("pods") || self.name == "20-ranges-1m" || self.name == healing::ROW;
         self.setup.stock.is_none_or(|stock| stock <= MILLION) && !is_demanding
     }
 

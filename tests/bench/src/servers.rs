@@ -17,7 +17,7 @@ use crate::{keys, null};
 
 const START_PATIENCE: Duration = Duration::from_secs(900);
 /// The one setting that is not the default: ten million keys exceed the usual 2 GiB.
-const QUOTA_FLAG: &str = "--quota-backend-bytes=8589934592";
+pub const QUOTA_FLAG: &str = "--quota-backend-bytes=8589934592";
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Setup {
@@ -46,13 +46,14 @@ pub struct Site {
 }
 
 pub struct Servers {
+    pub program: PathBuf,
     pub members: Vec<Member>,
     pub addresses: Vec<SocketAddr>,
     /// The data that the servers started on, scaled down by `--shrink`.
     pub stock: Stock,
     /// The time until the servers were healthy and, if they have data, had answered a linearizable read.
     pub start_time: Duration,
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl Stock {
@@ -115,7 +116,7 @@ impl Site {
         if stock.keys > 0 {
             Load::connect(&addresses, 1, Gets { keys: stock.keys, serializable: false })?.run_calls(1, 1)?;
         }
-        Ok(Servers { members, addresses, stock, start_time: start.elapsed(), _dir: dir })
+        Ok(Servers { program: program.into(), members, addresses, stock, start_time: start.elapsed(), dir })
     }
 
     /// Returns a data dir that holds `stock`, and makes it on first use. retcd writes it, as that is quicker,
@@ -140,6 +141,11 @@ impl Site {
 impl Servers {
     pub fn pids(&self) -> Vec<u32> {
         self.members.iter().map(Member::pid).collect()
+    }
+
+    /// The db of a member of a cluster, which runs on another dir than [`Member::data_dir`].
+    pub fn db_of(&self, member: &Member) -> PathBuf {
+        self.dir.path().join(member.name()).join("member/snap/db")
     }
 
     /// Stops a single member, and fails unless `program` serves all of the stock from its dir.
