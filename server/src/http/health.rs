@@ -109,10 +109,13 @@ async fn find_problem(
     serializable: bool,
     is_excluded: impl Fn(&str) -> bool,
 ) -> Option<String> {
-    if member.gate.is_closed() {
+    let is_fenced = member.gate.is_closed();
+    if is_fenced && !serializable {
         return Some(format!("FENCED: {}", why_not_serving(&member.shared)));
     }
-    let alarms = member.state().alarms.list(0);
+    // The serializable form is the liveness probe of older kubeadm manifests. So on a fenced member it checks
+    // only what `/livez` does, and no alarm leads to a restart that would interrupt the heal.
+    let alarms = if is_fenced { Vec::new() } else { member.state().alarms.list(0) };
     if let Some(alarm) =
         alarms.iter().map(|raised| raised.alarm().as_str_name()).find(|alarm| !is_excluded(alarm))
     {

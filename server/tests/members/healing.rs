@@ -4,7 +4,7 @@
 use std::fs;
 
 use retcd_interop::cluster::{
-    Cluster, JEWEL, LAST_FILLER, PATIENCE, PRECIOUS, RETCD, SPOILT, get, put, server, txn_on_jewel,
+    Cluster, JEWEL, LAST_FILLER, PATIENCE, PRECIOUS, RETCD, SPOILT, get, put, server, short_log, txn_on_jewel,
 };
 use retcd_interop::{Served, write_randomly};
 use retcd_testkit::{Member, http, http_get, program, wait_until};
@@ -90,6 +90,7 @@ fn a_member_that_starts_damaged_is_fenced_votes_and_heals_from_a_db_that_can_be_
     cluster[2].wait_for_log("its db must be checked against another member's hash");
     assert_eq!(cluster[2].metric(FENCED_FOR_DAMAGE), Some(1.0));
     assert_eq!(["/readyz", "/health", "/livez"].map(|path| probe(&cluster[2], path)), [503, 503, 200]);
+    assert_eq!(probe(&cluster[2], "/health?exclude=NOSPACE&serializable=true"), 200);
     cluster.read_jewel(2).unwrap_err();
     let (is_ok, said) = cluster.retcdctl(2, "endpoint status");
     assert!(is_ok && said.contains("retcd: fenced: its db is damaged"), "{said}");
@@ -138,6 +139,23 @@ fn a_fenced_member_and_one_other_elect_a_leader_and_go_on_writing() {
     cluster.start(0, RETCD, &[]);
     cluster.swap(2, RETCD, &[]);
     assert_heals(&mut cluster, 2, "db.damaged-");
+}
+
+#[test]
+fn a_member_that_joins_while_the_leader_has_a_damaged_page_gets_no_wrong_byte() {
+    let mut cluster = Cluster::of(&[RETCD; 3], &short_log(RETCD));
+    cluster.store_jewel();
+    cluster.write(0, 30);
+    let (new, _) = cluster.add(false);
+    cluster.make_leader_among(0, &[0, 1, 2]);
+    cluster.damage_jewel(0);
+
+    // No client reads the page, so it is the snapshot for the new member that meets the damage.
+    cluster.start(new, RETCD, &[]);
+    cluster.read_jewel(new).unwrap();
+    assert_heals(&mut cluster, 0, "db.damaged-");
+    cluster.assert_equal_hashes(&cluster.all());
+    cluster[new].assert_needed_no_healing();
 }
 
 #[test]
