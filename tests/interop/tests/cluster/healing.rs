@@ -169,7 +169,9 @@ fn turns_with_etcd_on_a_dir_raise_no_false_alarm(version: &str) {
         cluster[2].stop();
         take_retcds_turn(&mut cluster, rng);
 
-        cluster.write(0, 60);
+        // For half a minute after it has sent a snapshot, etcd keeps its whole log. So another member leads.
+        cluster.make_leader(1);
+        cluster.write(1, 60);
         take_retcds_turn(&mut cluster, rng);
         cluster[2].wait_for_log(RECEIVED_SNAPSHOT);
 
@@ -220,7 +222,8 @@ fn a_go_client_loses_at_most_its_calls_in_flight_when_a_member_is_fenced() {
 
     let mut callers = Process::spawn(Command::new(&program).args(&cluster.urls), &scratch.path().join("log"));
     let wait_for_puts = |member: &Member| {
-        let before = member.metric(PUTS).unwrap();
+        // The series appears with a member's first call.
+        let before = member.metric(PUTS).unwrap_or_default();
         wait_until("the member has answered more puts", || {
             member.metric(PUTS).filter(|puts| *puts > before + 100.0)
         });
