@@ -31,6 +31,8 @@ pub trait TransportHost: Send + Sync + 'static {
     /// Reports what a peer runs, when a stream from it has opened. This comes before any of the stream's
     /// messages.
     fn report_program(&self, member: MemberId, program: Program);
+    /// Reports that a stream from a peer has ended.
+    fn report_disconnection(&self, member: MemberId);
     fn report_unreachable(&self, member: MemberId);
     fn report_snapshot(&self, to: MemberId, arrived: bool);
     /// Reports that, according to a peer, this member has been removed from the cluster.

@@ -53,6 +53,7 @@ async fn follow(link: &PeerLink, kind: StreamKind, body: Body) -> io::Error {
         Ok(()) => io::Error::other("it closed its stream"),
         Err(error) => error,
     };
+    link.local.host.report_disconnection(link.id);
     tracing::warn!(
         "stream-reader-type" = kind.name(),
         "local-member-id" = %link.local.member,

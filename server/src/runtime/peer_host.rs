@@ -35,6 +35,10 @@ impl retcd_peer::TransportHost for PeerHost {
         self.scheduler.post_to_apply(ApplyInput::PeerProgram(member, program));
     }
 
+    fn report_disconnection(&self, member: MemberId) {
+        self.scheduler.post_to_apply(ApplyInput::PeerDisconnected(member));
+    }
+
     fn report_unreachable(&self, member: MemberId) {
         self.scheduler.post_to_raft(RaftInput::Unreachable(member));
     }

@@ -101,6 +101,10 @@ impl Stage for Applier {
                     self.peers.note(member, program);
                     self.shared.set_peer_programs(self.peers.so_far().clone());
                 }
+                ApplyInput::PeerDisconnected(member) => {
+                    self.peers.note_disconnection(member);
+                    self.shared.set_peer_programs(self.peers.so_far().clone());
+                }
                 ApplyInput::Healing(input) => {
                     if let Some(request) = self.handle_healing_answer(input, out)? {
                         self.backlog.push_back(ApplyInput::Healing(request));
@@ -206,7 +210,10 @@ impl Applier {
                 self.snapshot(now, out);
                 out.backend.push(BackendInput::Stop);
             }
-            ApplyInput::DbCommitted { .. } | ApplyInput::Installed { .. } | ApplyInput::PeerProgram(..) => {
+            ApplyInput::DbCommitted { .. }
+            | ApplyInput::Installed { .. }
+            | ApplyInput::PeerProgram(..)
+            | ApplyInput::PeerDisconnected(_) => {
                 unreachable!("these never wait")
             }
         }

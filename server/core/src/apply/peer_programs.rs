@@ -35,6 +35,10 @@ impl PeerProgramTracker {
         self.programs.insert(member, program);
     }
 
+    pub fn note_disconnection(&mut self, member: MemberId) {
+        self.programs.note_disconnection(member);
+    }
+
     pub fn so_far(&self) -> &PeerPrograms {
         &self.programs
     }

@@ -19,6 +19,8 @@ pub enum ApplyInput {
     Request(BackendRequest),
     /// A peer has connected, and said what it runs.
     PeerProgram(MemberId, Program),
+    /// A stream from a peer has ended. The peer may come back as another program.
+    PeerDisconnected(MemberId),
     /// Take a snapshot as soon as one is possible, and an entry has been applied since the last.
     TakeSnapshot,
     Healing(HealingInput),

@@ -5,7 +5,7 @@
 //! versions tell. Those versions are not in the log, so the outcome could not be worked out again: the
 //! apply stage commits it to the db before anyone sees it, and the member then compares with its peers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use retcd_formats::{EtcdVersion, LogIndex, MemberId, Membership, Program, Release};
 
@@ -13,7 +13,11 @@ use super::Cluster;
 
 /// What each peer ran when this member last heard from it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PeerPrograms(BTreeMap<MemberId, Program>);
+pub struct PeerPrograms {
+    programs: BTreeMap<MemberId, Program>,
+    /// The peers whose connection has ended since.
+    disconnected: BTreeSet<MemberId>,
+}
 
 /// The contested entries that a member has applied since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,11 +32,16 @@ pub struct Contested {
 
 impl PeerPrograms {
     pub fn get(&self, member: MemberId) -> Option<Program> {
-        self.0.get(&member).copied()
+        self.programs.get(&member).copied()
     }
 
     pub fn insert(&mut self, member: MemberId, program: Program) {
-        self.0.insert(member, program);
+        self.programs.insert(member, program);
+        self.disconnected.remove(&member);
+    }
+
+    pub(crate) fn note_disconnection(&mut self, member: MemberId) {
+        self.disconnected.insert(member);
     }
 
     /// The members that are known to run etcd.
@@ -48,10 +57,13 @@ impl PeerPrograms {
 
     /// Whether a peer of `own` might run a release of etcd that passes the test. One that has run before,
     /// but has not been heard from, might run the cluster's version at its oldest, or the newest version.
+    /// One that is down might be being upgraded, and would apply today's entries as the newest version.
     pub fn might_run(&self, cluster: &Cluster, own: MemberId, test: impl Fn(Release) -> bool) -> bool {
-        let extremes = [cluster.effective_version().release(0), own_release(EtcdVersion::NEWEST)];
+        let newest = own_release(EtcdVersion::NEWEST);
+        let extremes = [cluster.effective_version().release(0), newest];
         cluster.membership.members.values().filter(|member| member.id != own).any(|member| {
             match self.get(member.id) {
+                Some(_) if self.disconnected.contains(&member.id) && test(newest) => true,
                 Some(Program::Retcd) => false,
                 Some(Program::Etcd(release)) => test(release),
                 None => !member.attributes.name.is_empty() && extremes.into_iter().any(&test),

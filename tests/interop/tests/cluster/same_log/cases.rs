@@ -59,17 +59,26 @@ fn an_account_whose_name_is_not_utf8_works_until_the_cluster_is_at_3_7() {
 
     // etcd 3.7 would crash on the name, also while the cluster's version is still 3.6.
     mixed.must(OURS, ROOT, "Auth/RoleDelete", strings(&[(1, role)]));
+    let assert_refused = |mixed: &mut Mixed| {
+        let refused = mixed.call(OURS, ROOT, "Auth/UserGrantRole", strings(&[(1, b"nobody"), (2, b"x\xff")]));
+        let refused = refused.unwrap_err();
+        assert!(refused.message().contains("not UTF-8"), "{refused}");
+    };
+    // A member that is down may come back as etcd 3.7, and would then apply what it has missed.
     mixed.cluster[1].stop();
+    mixed.cluster[OURS].wait_for_log("lost TCP streaming connection");
+    mixed.must(OURS, ROOT, "KV/Put", put("own", "2").encode_to_vec());
+    assert_refused(&mut mixed);
+
     let mut newer = Member::new();
     retcd_interop::start(&mut newer, &program("retcd"), "3.7", &[]);
     let refused =
         Client::of(&newer).call_encoded("Auth/RoleAdd", strings(&[(1, role)]), PATIENCE).unwrap_err();
     assert!(refused.message().contains("not UTF-8"), "{refused}");
     mixed.start_member(1, "3.7");
-    wait_until("the name is refused beside etcd 3.7", || {
-        let refused = mixed.call(OURS, ROOT, "Auth/UserGrantRole", strings(&[(1, b"nobody"), (2, b"x\xff")]));
-        refused.unwrap_err().message().contains("not UTF-8").then_some(())
-    });
+    assert_refused(&mut mixed);
+    mixed.must(1, ROOT, "KV/Put", put("own", "3").encode_to_vec());
+    assert_refused(&mut mixed);
 }
 
 #[test]
