@@ -170,7 +170,7 @@ fn turns_with_etcd_on_a_dir_raise_no_false_alarm(version: &str) {
         take_retcds_turn(&mut cluster, rng);
 
         // For half a minute after it has sent a snapshot, etcd keeps its whole log. So another member leads.
-        cluster.make_leader(1);
+        cluster.make_leader_among(1, &[0, 1]);
         cluster.write(1, 60);
         take_retcds_turn(&mut cluster, rng);
         cluster[2].wait_for_log(RECEIVED_SNAPSHOT);
