@@ -77,7 +77,7 @@ fn a_backup_leaves_the_reserve_free_and_counts_what_has_arrived() {
     let arrived_bytes = incoming.arrived_bytes();
     incoming.keep_free(4096);
     incoming.write(&[0; 100]).unwrap();
-    incoming.keep_free(u64::MAX);
+    disk.fill();
     assert!(matches!(incoming.write(&[0; 50]), Err(Error::NoRoom { .. })));
     drop(incoming);
     assert_eq!(arrived_bytes.load(Ordering::Relaxed), 150);
